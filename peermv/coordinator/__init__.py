@@ -1,0 +1,1 @@
+"""The role that a peer holds for its own job: plan, place fragments, drive, recover."""

@@ -1,0 +1,43 @@
+"""What the drivers of solves and eigenproblems need from a job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar, TypeVarTuple
+
+from peermv.arrays import Array, Csr
+from peermv.links import Network
+from peermv.partitioning import Partition
+from peermv.solvers.space import State
+from peermv.solvers.specs import Spec
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State  # whole vectors, in the matrix's order
+    ending: str  # the solver's own word, or why the job gave up
+    iterations: int  # made in this call, redone ones included
+    residual: float  # the solver's last estimate
+    abandoned: bool = False  # no peer is left, and `state` is the last checkpoint
+
+
+class Runner(Protocol):
+    matrix: Csr
+    partition: Partition
+    network: Network  # described or measured; host 0 is the submitter
+    exchange: str
+    seed: int
+
+    async def iterate(self, spec: Spec, inputs: dict[str, Array], state: State) -> Outcome:
+        """Run a solver to its end, through any loss of peers. `inputs` are vectors that it only reads.
+
+        Raises `PreconditionerError` if a peer can't build the preconditioner that `spec` names.
+        """
+
+    async def drop_faulty_peers(self) -> bool:
+        """Probe every fragment against the matrix, drop the peers that answer wrongly, and say if any did."""
+
+    async def compute(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
+        """Run work on the submitter that takes about `cost_s` on the reference machine."""

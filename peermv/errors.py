@@ -1,0 +1,28 @@
+"""The errors that users see. A message names the cause and, where there is one, the cure."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that peermv raises."""
+
+
+class InputError(Error, ValueError):
+    """A file, an option or an argument can't be used."""
+
+
+class NetworkError(Error):
+    """A network can't be started, reached or joined."""
+
+
+class JobError(Error):
+    """A job started and can't finish."""
+
+
+def require_choice(what: str, value: str, choices: Iterable[str]) -> str:
+    """Return `value` as `choices` spells it, or refuse it and list them."""
+    valid = list(choices)
+    spelled = str(value).strip().lower()
+    if spelled not in valid:
+        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(valid)}.")
+    return spelled

@@ -1,0 +1,63 @@
+"""The cores and memory that this process may use, inside a container or not."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for folder in _cgroup_folders("cpu"):
+        quota = _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return max(1, cores)
+
+
+def memory_limit_bytes() -> int:
+    """The most that this process could ever hold."""
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroup_folders("memory"):
+        limits += _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
+    return min(limits)
+
+
+def available_memory_bytes() -> int:
+    """What this process can still allocate, under the machine's, the container's and `ulimit`'s caps."""
+    held = psutil.Process().memory_info()
+    room = [psutil.virtual_memory().available, memory_limit_bytes() - held.rss]
+    if sys.platform != "win32":
+        import resource
+
+        for kind, used in ((resource.RLIMIT_AS, held.vms), (resource.RLIMIT_DATA, held.rss)):
+            cap = resource.getrlimit(kind)[0]
+            if cap != resource.RLIM_INFINITY:
+                room.append(cap - used)
+    return max(0, int(min(room)))
+
+
+def _cgroup_folders(controller: str) -> list[Path]:
+    """This process's control group and those above it, in either version of the layout."""
+    if not OWN_CGROUPS.exists():
+        return []
+    folders = []
+    for line in OWN_CGROUPS.read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            folders += [CGROUP_ROOT / controllers / part for part in (own, *own.parents)]
+    return folders
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The limits in these files. "max" and -1 mean none, and are left out."""
+    files = [folder / name for name in names]
+    return [
+        int(word) for file in files if file.exists() for word in file.read_text().split() if word.isdigit()
+    ]

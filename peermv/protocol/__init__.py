@@ -1,0 +1,1 @@
+"""Typed messages, their encoding, and the transports that carry them."""

@@ -1,0 +1,5 @@
+"""Arrays that peers on one machine pass by name."""
+
+
+class SharedMemory:
+    pass

@@ -1,0 +1,101 @@
+"""All that a peer knows of the outside: a transport, a clock, randomness and a way to compute.
+
+Real runs, emulation and simulation differ only in what they plug in here. Timers are those of the running
+event loop, which in a simulation keeps virtual time.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol, TypeAlias, TypeVar, TypeVarTuple
+
+from peermv.links import Network
+from peermv.protocol.shared_memory import SharedMemory
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+PeerId: TypeAlias = str
+Frame: TypeAlias = bytes | memoryview
+
+
+class Lane(IntEnum):
+    """A pair of peers has one connection for each, so that a ping never queues behind a fragment."""
+
+    CONTROL = 0
+    BULK = 1
+
+
+class Receiver(Protocol):
+    """What a transport reports to. It calls these from the event loop, never from inside `send`."""
+
+    def on_packet(self, frames: Sequence[Frame]) -> None: ...
+
+    def on_closed(self, peer: PeerId, refused: bool) -> None:
+        """A connection to `peer` ended, or (`refused`) nothing listens at its address."""
+
+    def on_rejected(self, address: str) -> None:
+        """What listens at `address` failed the handshake: another token, or not a peer."""
+
+
+class Transport(Protocol):
+    """Carries packets whole and in order on each lane. It may lose some when a connection breaks."""
+
+    address: str  # where it listens
+    shared: SharedMemory | None  # set if every peer it can reach is on this machine
+
+    def start(self, peer: PeerId, receiver: Receiver) -> None: ...
+
+    def send(self, peer: PeerId, address: str | None, lane: Lane, frames: Sequence[Frame]) -> bool:
+        """Queue a packet on a connection with `peer`, opened by either side, or else dial `address`.
+
+        Returns False if there is neither. To reach whoever listens at an address, pass it as `peer` too.
+        The frames are not changed afterwards.
+        """
+
+    async def resolve(self, address: str) -> list[str]:
+        """Every address that a name stands for."""
+
+    def observed_host(self, peer: PeerId) -> str | None:
+        """The host that `peer`'s connection to us comes from."""
+
+    def forget(self, peer: PeerId) -> None:
+        """Drop the connections with `peer`. The next packet dials again."""
+
+    def close(self) -> None: ...
+
+
+class Compute(Protocol):
+    """Runs heavy work. `cost_s` is its predicted time on one core of the reference machine."""
+
+    timed: bool  # whether a stopwatch may feed decisions; never in a simulation
+
+    async def run(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T: ...
+
+    async def run_slow(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
+        """For work that may take far longer than `cost_s`, such as compiling."""
+
+    async def speed(self) -> float:
+        """One core's speed, where the reference machine's is 1."""
+
+
+class Shaper(Protocol):
+    """One host's emulated link, for the messages of one job."""
+
+    def depart(self, host: int, size_bytes: int, send: Callable[[float], None]) -> None:
+        """Call `send(seconds spent on the uplink)` when the message's last byte would reach `host`."""
+
+    def arrive(self, size_bytes: int, uplink_s: float, deliver: Callable[[], None]) -> None:
+        """Call `deliver` when the message has passed this host's downlink too."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class World:
+    transport: Transport
+    compute: Compute
+    clock: Callable[[], float]
+    rng: random.Random
+    shaper: Callable[[Network, int], Shaper] | None = None  # from a network and this peer's host number
