@@ -1,0 +1,1 @@
+"""Sweeps, their figures and their reports. Importing this package loads nothing heavy."""
