@@ -1,0 +1,20 @@
+"""What a network is: latencies, bandwidths and speeds, and the ways to describe them."""
+
+from peermv.links.description import parse_network
+from peermv.links.network import LOCAL, Host, Network, measured_network
+from peermv.links.presets import PRESETS
+from peermv.links.units import format_bytes, format_seconds, parse_bandwidth, parse_bytes, parse_seconds
+
+__all__ = [
+    "LOCAL",
+    "PRESETS",
+    "Host",
+    "Network",
+    "format_bytes",
+    "format_seconds",
+    "measured_network",
+    "parse_bandwidth",
+    "parse_bytes",
+    "parse_network",
+    "parse_seconds",
+]
