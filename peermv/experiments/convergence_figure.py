@@ -27,6 +27,8 @@ def draw_convergence(
     figure = new_figure(7.5, 4.5)
     axes = figure.subplots()
     axes.set_yscale("log")
+    levels = [level for level in (*residuals, rtol) if 0 < level < math.inf] or [1.0]
+    axes.set_ylim(min(levels) / 3, max(levels) * 3)
     axes.plot(
         iterations,
         [residual if 0 < residual < math.inf else math.nan for residual in residuals],
@@ -48,8 +50,6 @@ def draw_convergence(
     for number, iteration in enumerate(recoveries):
         label = "" if number else "recovery from lost peers"
         axes.axvline(iteration, color=COLOURS[1], linestyle=":", label=label)
-    if not any(0 < residual < math.inf for residual in residuals):
-        axes.set_ylim(min(rtol or 1, 1) / 10, max(rtol, 1) * 10)
     last = max([1, *iterations, *recoveries])
     axes.set_xlim(-0.02 * last, 1.02 * last)
     axes.set(title=plain(title, 70), xlabel="Iteration", ylabel="Relative residual, ‖b − Ax‖ ÷ ‖b‖")
