@@ -1,0 +1,9 @@
+"""Storage formats, their compiled kernels, and the choice among them."""
+
+from peermv.kernels import cost
+from peermv.kernels.cost import build_seconds
+from peermv.kernels.formats import FORMATS
+from peermv.kernels.fragment import FragmentMatrix
+from peermv.kernels.threads import run_split
+
+__all__ = ["FORMATS", "FragmentMatrix", "build_seconds", "cost", "run_split"]

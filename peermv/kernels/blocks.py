@@ -1,0 +1,97 @@
+"""A fragment's own and ghost blocks in CSR, and their products without Numba."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+# The loops behind SciPy's `@`. Called directly they add into an existing vector and skip 5 µs of checks.
+from scipy.sparse._sparsetools import coo_matvec, csr_matvec  # type: ignore[import-not-found]
+
+from peermv.arrays import Array, Csr
+
+
+@dataclass(frozen=True)
+class GhostBlock:
+    """Only the rows that read ghosts: row i of `entries` is row `rows[i]` of the fragment."""
+
+    rows: Array
+    entries: Csr
+
+    def spread(self, row_count: int) -> Csr:
+        """The same block with its empty rows put back."""
+        lengths = np.zeros(row_count + 1, self.entries.indptr.dtype)
+        lengths[self.rows + 1] = np.diff(self.entries.indptr)
+        return _block(self.entries.data, self.entries.indices, lengths.cumsum(), self.entries.shape[1])
+
+
+def split_columns(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
+    """Both blocks come out canonical. `matrix` isn't changed, though the own block may share its arrays."""
+    nnz = matrix.indptr[-1]
+    data, indices, indptr = matrix.data[:nnz], matrix.indices[:nnz], matrix.indptr
+    is_ghost = indices >= own_columns
+    positions = np.flatnonzero(is_ghost)
+    ghosts_before = np.searchsorted(positions, indptr)
+    rows = np.flatnonzero(np.diff(ghosts_before))
+    ghost_starts = np.append(ghosts_before[rows], len(positions))
+    ghost_columns = matrix.shape[1] - own_columns
+    ghost = _block(data[positions], indices[positions] - own_columns, ghost_starts, ghost_columns)
+    if len(positions):
+        is_own = ~is_ghost
+        data, indices, indptr = data[is_own], indices[is_own], indptr - ghosts_before
+    return _block(data, indices, indptr, own_columns), GhostBlock(rows, ghost)
+
+
+def _block(data: Array, indices: Array, indptr: Array, columns: int) -> Csr:
+    """Read-only arrays and needlessly wide indices would each have every kernel compiled again."""
+    shape = (len(indptr) - 1, columns)
+    index_type = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
+    block = scipy.sparse.csr_array(
+        (
+            np.require(data, None, "CAW"),
+            np.require(indices, index_type, "CAW"),
+            np.require(indptr, index_type, "CAW"),
+        ),
+        shape=shape,
+    )
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
+
+
+def csr_bytes(block: Csr) -> int:
+    return int(block.data.nbytes + block.indices.nbytes + block.indptr.nbytes)
+
+
+def row_of_each_entry(block: Csr) -> Array:
+    return np.repeat(np.arange(block.shape[0], dtype=block.indices.dtype), np.diff(block.indptr))
+
+
+class ScipyProduct:
+    """out = block @ x."""
+
+    def __init__(self, block: Csr) -> None:
+        self._arguments = (*block.shape, block.indptr, block.indices, block.data)
+
+    def __call__(self, x: Array, out: Array) -> None:
+        out.fill(0)
+        csr_matvec(*self._arguments, x, out)
+
+
+class ScipyGhostProduct:
+    """out += ghost @ x. Entry by entry is one call, but on long rows each addition waits for the last."""
+
+    def __init__(self, ghost: GhostBlock) -> None:
+        self._ghost = ghost
+        entries = ghost.entries
+        self._by_entry = None
+        if entries.nnz < 2000 + 3 * len(ghost.rows):
+            rows = ghost.rows[row_of_each_entry(entries)]
+            self._by_entry = (entries.nnz, rows, entries.indices.astype(rows.dtype), entries.data)
+
+    def __call__(self, x: Array, out: Array) -> None:
+        if self._by_entry:
+            coo_matvec(*self._by_entry, x, out)
+        else:
+            out[self._ghost.rows] += self._ghost.entries @ x

@@ -1,0 +1,3 @@
+"""The storage formats."""
+
+FORMATS = ("csr", "csc", "msr", "msc", "bnd", "dia", "jad", "sell", "bsr", "stencil")
