@@ -1,8 +1,8 @@
 """The networks that have a name.
 
 `region_round_trips_ms.csv` holds median round trips over the 30 days to 2026-07-02, row to column, between
-20 regions. They are from Microsoft's "Azure network round-trip latency statistics" (MicrosoftDocs/azure-docs),
-licensed CC BY 4.0, with the values unchanged.
+20 regions. They are from Microsoft's "Azure network round-trip latency statistics"
+(MicrosoftDocs/azure-docs), licensed CC BY 4.0, with the values unchanged.
 """
 
 import csv
