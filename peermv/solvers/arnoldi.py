@@ -1,0 +1,77 @@
+"""An orthonormal Krylov basis that grows with one sum a vector.
+
+Classical Gram-Schmidt usually needs a second pass to undo its rounding errors. Here each sum also measures the
+previous vector against the basis, and the projection allows for what it finds, so errors don't compound. The
+norm of what remains follows from Pythagoras, and only heavy cancellation costs a second sum.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from peermv.arrays import Array
+from peermv.solvers.space import Space
+from peermv.solvers.vectors import dense_seconds, zero_vectors
+
+_TRUSTED_REMAINDER = 1e-6  # of the squared norm
+_ROUNDING_REMAINDER = 1e-30
+
+
+class KrylovBasis:
+    def __init__(self, space: Space, capacity: int, dtype: DTypeLike) -> None:
+        self._space = space
+        self.vectors = zero_vectors(capacity, len(space.row_ids), dtype)
+        self._scratch = np.zeros(len(space.row_ids), dtype)
+        self._gram = np.eye(capacity, dtype=dtype)
+
+    def forget_errors(self) -> None:
+        """Call after replacing the vectors by other orthonormal ones."""
+        self._gram[:] = np.eye(len(self._gram))
+
+    async def orthonormalize(self, index: int) -> Array:
+        """Make `vectors[index]` orthonormal to those before it, and return its old coordinates in them all.
+
+        The last coordinate is 0 if the vector lay in their span.
+        """
+        coordinates = np.zeros(index + 1, self.vectors.dtype)
+        rows, itemsize = len(self._scratch), self.vectors.itemsize
+        cost_s = dense_seconds(rows, index, 2, itemsize)
+        first_square = 0.0
+        for _ in range(3):
+            with_previous, products = await self._space.start_sum(
+                await self._space.compute(cost_s, self._products, index)
+            )
+            square, products = products[index].real, products[:index]
+            first_square = first_square or square
+            if index:
+                self._gram[:index, index - 1] = with_previous[:index]
+                self._gram[index - 1, :index] = with_previous[:index].conj()
+            projection = 2 * products - self._gram[:index, :index] @ products  # G⁻¹ to first order
+            coordinates[:index] += projection
+            remainder = square - np.vdot(products, projection).real
+            if not math.isfinite(remainder):
+                coordinates[index] = math.nan
+                break
+            if square <= _ROUNDING_REMAINDER * first_square:
+                break
+            trusted = remainder > _TRUSTED_REMAINDER * square
+            norm = math.sqrt(remainder) if trusted else 1.0
+            await self._space.compute(cost_s, self._subtract, index, projection, norm)
+            if trusted:
+                coordinates[index] = norm
+                break
+        return coordinates
+
+    @np.errstate(all="ignore")
+    def _products(self, index: int) -> Array:
+        """Of the previous vector and of this one, with all up to this one."""
+        pair = self.vectors[index - 1 : index + 1] if index else self.vectors[[0, 0]]
+        products: Array = (pair.conj() @ self.vectors[: index + 1].T).conj()
+        return products
+
+    @np.errstate(all="ignore")
+    def _subtract(self, index: int, projection: Array, norm: float) -> None:
+        vector = self.vectors[index]
+        vector -= np.matmul(projection, self.vectors[:index], out=self._scratch)
+        vector *= 1 / norm

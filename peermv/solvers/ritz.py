@@ -1,0 +1,63 @@
+"""The small, dense side of an eigenproblem: which combinations of a basis to keep, and how good they are."""
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.solvers.specs import Which
+
+VALUES = "values"  # the names of an eigenproblem's results in a state
+VECTORS = "vectors"
+
+# Rounding leaves a residual near ε‖A‖, so a smaller eigenvalue is judged as if it were this share of ‖A‖.
+SMALL_EIGENVALUE = 1e-5
+_DEPENDENT = 1e-9  # an eigenvalue of the normalized Gram matrix
+_TIE = 1e-9
+
+
+def relative_residuals(norms: Array, values: Array, matrix_norm: float = 1.0) -> Array:
+    residuals: Array = norms / np.maximum(np.abs(values), SMALL_EIGENVALUE * matrix_norm)
+    return residuals
+
+
+def ranked(values: Array, which: Which) -> Array:
+    """The positions of `values`, the most wanted first. Of two equal in magnitude, the positive one leads."""
+    if which == "magnitude":
+        return np.argsort(-(np.abs(values) + _TIE * (values.real + _TIE * values.imag)), kind="stable")
+    return np.argsort(values if which == "smallest" else -values, kind="stable")
+
+
+def rayleigh_ritz(
+    gram: Array, projected: Array, width: int, moving: Array, count: int, which: Which
+) -> tuple[Array, Array]:
+    """The next block of LOBPCG from a basis S, given SᴴS and SᴴAS. The present block is S's first `width`.
+
+    Returns its values, ascending, and orthonormal combinations of S as rows: the block, and then the steps that
+    led to it from the present vectors numbered in `moving`.
+    """
+    orthonormal = _orthonormal_combinations(gram, width)
+    values, vectors = np.linalg.eigh(orthonormal.conj().T @ projected @ orthonormal)
+    chosen = _choose(values, width, count, which)
+    others = np.delete(vectors, chosen, axis=1)
+    steps, _ = np.linalg.qr(others.conj().T @ (orthonormal.conj().T @ gram[:, moving]))
+    return values[chosen], (orthonormal @ np.hstack([vectors[:, chosen], others @ steps])).T
+
+
+def _orthonormal_combinations(gram: Array, at_least: int) -> Array:
+    """Columns C with Cᴴ G C = I, which leave out the directions in which the basis is almost dependent."""
+    norms = np.sqrt(gram.diagonal().real)
+    scale = 1 / np.where(norms > 0, norms, 1.0)
+    weights, directions = np.linalg.eigh(scale[:, None] * gram * scale)
+    kept = weights > _DEPENDENT
+    kept[-at_least:] = True
+    combinations: Array = scale[:, None] * directions[:, kept] / np.sqrt(np.abs(weights[kept]))
+    return combinations
+
+
+def _choose(values: Array, width: int, count: int, which: Which) -> Array:
+    order = ranked(values, which)
+    if which == "magnitude" and len(values) > width:
+        # The next candidate from each end stays in the block, or a greater value there would never be found.
+        rest = order[count:]
+        at_an_end = (rest == rest.min()) | (rest == rest.max())
+        order = np.concatenate([order[:count], rest[at_an_end], rest[~at_an_end]])
+    return np.sort(order[:width])
