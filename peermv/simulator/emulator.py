@@ -1,0 +1,115 @@
+"""Real messages held back as a slower network would hold them. It needs no privileges.
+
+The sender plays its uplink and the latency, and the receiver its downlink. On a real path the bytes pass both
+links at once, so the receiver charges only what its downlink could not have taken in while they were sent.
+"""
+
+import asyncio
+import bisect
+import functools
+import math
+import random
+from collections.abc import Callable
+from typing import Protocol
+
+from peermv.links import Network
+from peermv.protocol.world import Lane
+from peermv.simulator.alarm import Alarm
+from peermv.simulator.flows import Channel, Flows, Link
+from peermv.simulator.wire import jittered_s, wire_bytes
+
+_REMEMBERED_GAPS = 4096
+
+
+class Timers(Protocol):
+    def call_at(self, due_s: float, callback: Callable[[], None]) -> object: ...
+
+    def close(self) -> None: ...
+
+
+class _Outgoing(Channel):
+    __slots__ = ("arrival_s", "latency_s", "sent_s")
+
+    def __init__(self, uplink: Link, downlink: Link, latency_s: float) -> None:
+        super().__init__(uplink, downlink)
+        self.latency_s = latency_s
+        self.sent_s = self.arrival_s = -math.inf  # of the previous message
+
+
+class EmulatedLink:
+    """The link of host number `host` in `network`. Create it inside the running loop."""
+
+    def __init__(self, network: Network, host: int, timers: Timers | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        self._network, self._host, self._clock = network, host, loop.time
+        self._rng = random.Random(host)
+        self._timers = Alarm(loop) if timers is None else timers
+        self._uplink = Link(network.host(host).uplink_bytes_per_s)
+        self._downlink = Link(network.host(host).downlink_bytes_per_s)
+        self._far_downlinks: dict[int, Link] = {}
+        self._outgoing: dict[tuple[int, Lane], _Outgoing] = {}
+        self._incoming: dict[tuple[int, Lane], Channel] = {}
+        self._sending = Flows(loop.time, self._timers.call_at, self._propagate)
+        self._receiving = Flows(loop.time, self._timers.call_at, self._hand_over)
+        self._idle = _IdleTime(loop.time())
+
+    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[float], None]) -> None:
+        channel = self._outgoing.get((host, lane))
+        if channel is None:
+            far = self._far_downlinks.setdefault(host, Link(self._network.host(host).downlink_bytes_per_s))
+            channel = _Outgoing(self._uplink, far, self._network.latency_s(self._host, host))
+            self._outgoing[host, lane] = channel
+        self._sending.add(channel, wire_bytes(size_bytes), (channel, self._clock(), send))
+
+    def arrive(
+        self, host: int, lane: Lane, size_bytes: int, uplink_s: float, deliver: Callable[[], None]
+    ) -> None:
+        rate = self._downlink.bytes_per_s
+        channel = self._incoming.get((host, lane))
+        if channel is None:
+            channel = self._incoming[host, lane] = Channel(self._downlink, Link(2 * rate))  # never the limit
+        left_s = self._idle.spend(wire_bytes(size_bytes) / rate, self._clock(), uplink_s)
+        self._receiving.add(channel, left_s * rate, deliver)
+
+    def close(self) -> None:
+        """Drop what is still held back."""
+        self._timers.close()
+
+    def _propagate(self, sent_s: float, parcel: tuple[_Outgoing, float, Callable[[float], None]]) -> None:
+        channel, queued_s, send = parcel
+        uplink_s = sent_s - max(queued_s, channel.sent_s)
+        delay_s = jittered_s(channel.latency_s, self._network.jitter_s, self._rng)
+        channel.sent_s, channel.arrival_s = sent_s, max(channel.arrival_s, sent_s + delay_s)
+        self._timers.call_at(channel.arrival_s, functools.partial(send, uplink_s))
+
+    def _hand_over(self, received_s: float, deliver: Callable[[], None]) -> None:
+        self._timers.call_at(received_s, deliver)
+
+
+class _IdleTime:
+    """The stretches of the past in which a downlink has had nothing to do."""
+
+    def __init__(self, now_s: float) -> None:
+        self._gaps: list[tuple[float, float]] = [(-math.inf, now_s)]
+        self._busy_until_s = now_s
+
+    def spend(self, needed_s: float, now_s: float, within_s: float) -> float:
+        """Fit `needed_s` of work into the gaps of the last `within_s`, and return what is left for later."""
+        gaps, since_s = self._gaps, now_s - within_s
+        if now_s > self._busy_until_s:
+            gaps.append((self._busy_until_s, now_s))
+        first = last = bisect.bisect_right(gaps, since_s, key=lambda gap: gap[1])
+        remains = []
+        while last < len(gaps) and needed_s > 0:
+            start_s, end_s = gaps[last]
+            if start_s < since_s:
+                remains.append((start_s, since_s))
+                start_s = since_s
+            if start_s + needed_s < end_s:
+                remains.append((start_s + needed_s, end_s))
+            needed_s = max(0.0, needed_s - (end_s - start_s))
+            last += 1
+        gaps[first:last] = remains
+        del gaps[:-_REMEMBERED_GAPS]
+        self._busy_until_s = max(self._busy_until_s, now_s) + needed_s
+        return needed_s

@@ -1,0 +1,242 @@
+"""Transfers that share links max-min fairly, as competing TCP connections roughly do.
+
+Every busy channel is *owned* by the one of its two links that limits it, and is a *guest* on the other. All
+the channels that a link owns move at one rate, so the link keeps a single counter of bytes served to each,
+and a change of that rate costs the same for one channel as for a thousand. A link
+
+1. shares what its guests leave equally among its own channels,
+2. takes over any guest that is faster than that share, and
+3. gives each remaining guest a band of rates within which nothing here has to change.
+
+Only a rate that leaves a band makes another link look again. When none has to, every channel has a full link
+on which no other is faster, which is the definition of max-min fairness.
+"""
+
+import heapq
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+_TOLERANCE = 1e-6  # rates this close count as equal, so that rounding starts no tug of war
+
+
+class Link:
+    """One direction of one host's connection to the rest."""
+
+    __slots__ = (
+        "bytes_per_s",
+        "due_s",
+        "endings",
+        "guests",
+        "highest_rate",
+        "lowest_rate",
+        "own",
+        "rate",
+        "served_bytes",
+        "updated_s",
+    )
+
+    def __init__(self, bytes_per_s: float) -> None:
+        self.bytes_per_s = bytes_per_s
+        self.own: dict[Channel, None] = {}
+        self.guests: dict[Channel, None] = {}
+        self.rate = 0.0  # of each own channel
+        self.lowest_rate, self.highest_rate = 0.0, math.inf  # inside the bands of all own channels
+        self.served_bytes = 0.0  # to each own channel, until `updated_s`
+        self.updated_s = 0.0
+        self.endings: list[tuple[float, int, Channel]] = []  # a heap, by `served_bytes` at the end
+        self.due_s = math.inf
+
+
+class Channel:
+    """A connection over two links. It moves one parcel at a time, first in, first out."""
+
+    __slots__ = ("end_bytes", "highest_rate", "lowest_rate", "other", "owner", "queue", "ticket")
+
+    def __init__(self, uplink: Link, downlink: Link) -> None:
+        self.owner, self.other = uplink, downlink
+        self.queue: deque[tuple[float, Any]] = deque()
+        self.lowest_rate, self.highest_rate = 0.0, math.inf
+        self.end_bytes = 0.0
+        self.ticket = -1  # tells its entry in the owner's `endings` from outdated ones
+
+
+class Flows:
+    """Calls `on_done(time_s, parcel)` when a parcel's last byte has passed. That must not call back in here.
+
+    `call_at(time_s, function)` sets a timer. A late timer delays the report, but changes no reported time.
+    """
+
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        call_at: Callable[[float, Callable[[], None]], object],
+        on_done: Callable[[float, Any], None],
+    ) -> None:
+        self._clock, self._call_at, self._on_done = clock, call_at, on_done
+        self._now_s = 0.0
+        self._timer_s = math.inf
+        self._due: list[tuple[float, int, Link]] = []
+        self._tickets = itertools.count()
+        self._unsettled: dict[Link, None] = {}
+
+    def add(self, channel: Channel, size_bytes: float, parcel: Any) -> None:
+        self._catch_up(self._clock())
+        channel.queue.append((size_bytes, parcel))
+        if len(channel.queue) == 1:
+            if _equal_share(channel.other) < _equal_share(channel.owner):  # a guess that saves a takeover
+                channel.owner, channel.other = channel.other, channel.owner
+            self._attach(channel, size_bytes)
+            self._rebalance(channel.owner)
+            self._settle()
+        self._set_timer()
+
+    def drop(self, channel: Channel) -> None:
+        """Discard all that waits or moves on `channel`."""
+        self._catch_up(self._clock())
+        if channel.queue:
+            channel.queue.clear()
+            self._detach(channel)
+            self._settle()
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._due and self._due[0][0] < self._timer_s:
+            self._timer_s = self._due[0][0]
+            self._call_at(self._timer_s, self._on_timer)
+
+    def _on_timer(self) -> None:
+        now_s = self._clock()
+        if now_s >= self._timer_s - 1e-6:  # a real loop may fire within its clock's resolution
+            self._catch_up(max(now_s, self._timer_s))
+            self._timer_s = math.inf
+            self._set_timer()
+
+    def _catch_up(self, now_s: float) -> None:
+        due = self._due
+        while due and (due[0][0] <= now_s or due[0][0] != due[0][2].due_s):
+            due_s, _, link = heapq.heappop(due)
+            if due_s == link.due_s:
+                self._now_s = due_s
+                self._finish_first(link)
+        if now_s > self._now_s:
+            self._now_s = now_s
+
+    def _finish_first(self, link: Link) -> None:
+        end_bytes, _, channel = heapq.heappop(link.endings)
+        link.served_bytes, link.updated_s, link.due_s = end_bytes, self._now_s, math.inf
+        self._on_done(self._now_s, channel.queue.popleft()[1])
+        if channel.queue:
+            self._begin_parcel(channel, channel.queue[0][0])
+            self._schedule(link)
+        else:
+            self._detach(channel)
+            self._settle()
+
+    def _attach(self, channel: Channel, size_bytes: float) -> None:
+        owner = channel.owner
+        if owner.own:
+            self._serve(owner)
+        else:
+            owner.served_bytes, owner.updated_s = 0.0, self._now_s
+            owner.lowest_rate, owner.highest_rate = 0.0, math.inf
+            owner.endings.clear()
+        owner.own[channel] = channel.other.guests[channel] = None
+        channel.lowest_rate, channel.highest_rate = 0.0, math.inf
+        self._begin_parcel(channel, size_bytes)
+        self._unsettled[channel.other] = None
+
+    def _detach(self, channel: Channel) -> None:
+        owner, other = channel.owner, channel.other
+        del owner.own[channel], other.guests[channel]
+        channel.ticket = -1
+        owner.due_s = math.inf
+        if owner.own or owner.guests:
+            self._unsettled[owner] = None
+        if other.own:
+            self._unsettled[other] = None
+
+    def _begin_parcel(self, channel: Channel, size_bytes: float) -> None:
+        channel.end_bytes = channel.owner.served_bytes + size_bytes
+        channel.ticket = next(self._tickets)
+        heapq.heappush(channel.owner.endings, (channel.end_bytes, channel.ticket, channel))
+
+    def _serve(self, link: Link) -> None:
+        link.served_bytes += link.rate * (self._now_s - link.updated_s)
+        link.updated_s = self._now_s
+
+    def _settle(self) -> None:
+        while self._unsettled:
+            links, self._unsettled = self._unsettled, {}
+            for link in links:
+                self._rebalance(link)
+
+    def _rebalance(self, link: Link) -> None:
+        room = self._admit_guests(link) if link.guests else link.bytes_per_s
+        if not link.own:
+            return
+        self._serve(link)
+        link.rate = rate = room / len(link.own)
+        self._schedule(link)
+        if link.lowest_rate <= rate <= link.highest_rate:
+            return
+        lowest, highest = 0.0, math.inf
+        for channel in link.own:
+            if channel.lowest_rate <= rate <= channel.highest_rate:
+                lowest, highest = max(lowest, channel.lowest_rate), min(highest, channel.highest_rate)
+            else:
+                self._unsettled[channel.other] = None
+        link.lowest_rate, link.highest_rate = lowest, highest
+
+    def _admit_guests(self, link: Link) -> float:
+        """Take over the guests that are too fast, set the others' bands, and return the rate they leave."""
+        room = link.bytes_per_s
+        for guest in link.guests:
+            room -= guest.owner.rate
+        if link.own or room < -_TOLERANCE * link.bytes_per_s:
+            for guest in sorted(link.guests, key=_rate, reverse=True):
+                rate = guest.owner.rate
+                if link.own and rate * len(link.own) <= room * (1 + _TOLERANCE):
+                    break
+                room += rate
+                self._take_over(guest)
+        if link.own:
+            down, up = 1 - _TOLERANCE, 1 + _TOLERANCE
+        else:
+            down, up = 0.0, max(1.0, link.bytes_per_s / (link.bytes_per_s - room))
+        for guest in link.guests:
+            owner = guest.owner
+            guest.lowest_rate, guest.highest_rate = owner.rate * down, owner.rate * up
+            if guest.lowest_rate > owner.lowest_rate:
+                owner.lowest_rate = guest.lowest_rate
+            if guest.highest_rate < owner.highest_rate:
+                owner.highest_rate = guest.highest_rate
+        return room
+
+    def _take_over(self, channel: Channel) -> None:
+        former = channel.owner
+        self._serve(former)
+        left_bytes = channel.end_bytes - former.served_bytes
+        del former.own[channel], channel.other.guests[channel]
+        former.due_s = math.inf
+        channel.owner, channel.other = channel.other, former
+        self._attach(channel, left_bytes)
+
+    def _schedule(self, link: Link) -> None:
+        endings = link.endings
+        while endings[0][1] != endings[0][2].ticket:
+            heapq.heappop(endings)
+        due_s = self._now_s + max(0.0, endings[0][0] - link.served_bytes) / link.rate
+        if due_s != link.due_s:
+            link.due_s = due_s
+            heapq.heappush(self._due, (due_s, next(self._tickets), link))
+
+
+def _equal_share(link: Link) -> float:
+    return link.bytes_per_s / (len(link.own) + len(link.guests) + 1)
+
+
+def _rate(channel: Channel) -> float:
+    return channel.owner.rate

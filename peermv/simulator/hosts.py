@@ -1,0 +1,65 @@
+"""Simulated hosts on one network, each with the `World` that a peer lives in, and the faults they suffer."""
+
+import random
+from dataclasses import dataclass
+
+from peermv.links import Network
+from peermv.protocol.world import World
+from peermv.simulator.fabric import Cut, Fabric
+from peermv.simulator.faults import FaultEvent
+from peermv.simulator.loop import Process, VirtualLoop
+from peermv.simulator.processor import SimulatedCompute
+from peermv.simulator.transport import SimulatedTransport
+
+
+@dataclass(frozen=True)
+class SimulatedHost:
+    process: Process
+    transport: SimulatedTransport
+    world: World
+
+
+class Hosts:
+    def __init__(self, loop: VirtualLoop, network: Network, seed: int) -> None:
+        self._loop, self._network, self._seed = loop, network, seed
+        self._fabric = Fabric(loop, network, random.Random(f"jitter {seed}"))
+        self._directory: dict[str, SimulatedTransport] = {}
+        self._hosts: list[SimulatedHost] = []
+
+    def __getitem__(self, number: int) -> SimulatedHost:
+        return self._hosts[number]
+
+    def add(self) -> SimulatedHost:
+        number, process = len(self._hosts), Process()
+        compute = SimulatedCompute(self._loop, self._network.host(number).speed)
+        transport = SimulatedTransport(number, self._fabric, self._directory, process, compute)
+        world = World(transport, compute, self._loop.time, random.Random(f"host {number} {self._seed}"))
+        self._hosts.append(SimulatedHost(process, transport, world))
+        return self._hosts[-1]
+
+    def apply(self, event: FaultEvent) -> None:
+        """Carry out any event but a join."""
+        if event.kind in ("cut", "heal"):
+            self._cut_or_heal(event)
+            return
+        for host in (self._hosts[number] for number in event.peers):
+            if event.kind == "crash":
+                self._loop.stall(host.process)
+                host.transport.crash()
+            elif event.kind == "stall":
+                self._loop.stall(host.process)
+            elif event.kind == "resume":
+                self._loop.resume(host.process)
+            elif event.kind == "disconnect":
+                host.transport.lose_connections(event.others)
+
+    def _cut_or_heal(self, event: FaultEvent) -> None:
+        outward, inward = Cut(event.peers, event.others), Cut(event.others, event.peers)
+        for cut in {"both": (outward, inward), "out": (outward,), "in": (inward,)}[event.direction]:
+            if event.kind == "cut":
+                self._fabric.cut(cut)
+                continue
+            # TCP never skips bytes: a connection that lost some has ended, and its ends now find that out.
+            for source, destination in self._fabric.heal(cut):
+                self._hosts[source].transport.lose_connections([destination])
+                self._hosts[destination].transport.lose_connections([source])

@@ -1,0 +1,39 @@
+"""A simulated host's processor. The work is real, and takes the time that the cost model predicts."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+PACKET_COST_S = 25e-6  # on the reference machine, at each end
+
+
+class SimulatedCompute:
+    """One computation at a time. Packets queue apart, as a real peer answers pings during a long kernel."""
+
+    timed = False
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float) -> None:
+        self._loop, self._speed = loop, speed
+        self._computing_until_s = 0.0
+        self._packets_until_s = 0.0
+
+    def charge_packet(self) -> float:
+        """The time at which one more packet will have been encoded or decoded."""
+        self._packets_until_s = max(self._packets_until_s, self._loop.time()) + PACKET_COST_S / self._speed
+        return self._packets_until_s
+
+    async def run(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
+        now_s = self._loop.time()
+        start_s = max(now_s, self._computing_until_s, self._packets_until_s)
+        self._computing_until_s = start_s + cost_s / self._speed
+        result = function(*args)
+        await asyncio.sleep(self._computing_until_s - now_s)
+        return result
+
+    run_slow = run
+
+    async def speed(self) -> float:
+        return self._speed

@@ -1,0 +1,108 @@
+import asyncio
+import random
+import threading
+
+import pytest
+
+from peermv.links import parse_network
+from peermv.protocol.world import Lane
+from peermv.simulator.emulator import EmulatedLink
+from peermv.simulator.fabric import Fabric
+from peermv.simulator.loop import VirtualLoop
+from peermv.simulator.wire import wire_bytes
+
+CHUNK = 256 * 1024
+
+
+class VirtualTimers:
+    def __init__(self, loop):
+        self.call_at = loop.call_at
+
+    def close(self):
+        pass
+
+
+def emulated(network, messages):
+    """When each (start, source, destination, lane, size) is delivered, by exact timers."""
+    loop, times = VirtualLoop(), {}
+
+    async def play():
+        links = [EmulatedLink(parse_network(network), host, VirtualTimers(loop)) for host in range(9)]
+
+        def send(index, source, destination, lane, size):
+            def arrive(uplink_s):
+                links[destination].arrive(
+                    source, lane, size, uplink_s, lambda: times.update({index: loop.time()})
+                )
+
+            links[source].depart(destination, lane, size, arrive)
+
+        for index, (start_s, *message) in enumerate(messages):
+            loop.call_at(start_s, send, index, *message)
+        await asyncio.sleep(1e4)
+
+    loop.run_until_complete(play())
+    return [times[index] for index in range(len(messages))]
+
+
+def simulated(network, messages):
+    loop, times = VirtualLoop(), {}
+    fabric = Fabric(loop, parse_network(network), random.Random(0))
+    for index, (start_s, *path, size) in enumerate(messages):
+        loop.call_at(
+            start_s, fabric.carry, *path, wire_bytes(size), lambda i: times.update({i: loop.time()}), index
+        )
+    loop.run_until_complete(asyncio.sleep(1e4))
+    return [times[index] for index in range(len(messages))]
+
+
+@pytest.mark.parametrize(
+    "links", ["bandwidth=8Mbit", "uplink=8Mbit,downlink=40Mbit", "uplink=40Mbit,downlink=8Mbit"]
+)
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(0, 1)],
+        [(0, peer) for peer in range(1, 9)],
+        [(peer, 0) for peer in range(1, 9)],
+        [(a, b) for a in range(5) for b in range(5) if a != b],
+    ],
+    ids=["one", "scatter", "gather", "all to all"],
+)
+@pytest.mark.parametrize("chunks", [1, 8])
+def test_an_exchange_ends_when_the_simulator_says(links, pairs, chunks):
+    messages = [(0, *pair, Lane.BULK, CHUNK) for pair in pairs for _ in range(chunks)]
+    network = f"latency=20ms,{links}"
+    assert max(emulated(network, messages)) == pytest.approx(max(simulated(network, messages)), rel=0.01)
+
+
+def test_a_ping_during_a_long_transfer_does_not_double_it():
+    messages = [(0, 1, 0, Lane.BULK, 10**6), (0.9, 2, 0, Lane.CONTROL, 50)]
+    assert emulated("latency=20ms,bandwidth=8Mbit", messages) == pytest.approx([1.066, 0.92], rel=0.002)
+
+
+def test_a_ping_overtakes_bulk_data_on_both_links():
+    bulk = [(0, peer, 0, Lane.BULK, CHUNK) for peer in range(1, 9) for _ in range(16)]
+    ping_s = emulated("latency=20ms,bandwidth=8Mbit", [*bulk, (3, 1, 0, Lane.CONTROL, 50)])[-1]
+    assert 3.02 < ping_s < 3.025
+
+
+def test_jitter_keeps_the_order_of_a_lane():
+    rng = random.Random(0)
+    messages = [(number * 1e-3, 0, 1, Lane.CONTROL, rng.randrange(9000)) for number in range(300)]
+    times = emulated("latency=20ms,jitter=15ms,bandwidth=100Mbit", messages)
+    assert times == sorted(times) != emulated("latency=20ms,bandwidth=100Mbit", messages)
+
+
+async def test_in_real_time_nothing_comes_early_or_out_of_order_and_closing_ends_the_thread():
+    loop, threads = asyncio.get_running_loop(), threading.active_count()
+    link, arrivals = EmulatedLink(parse_network("latency=5ms,jitter=2ms"), 0), asyncio.Queue()
+    start_s = loop.time()
+    for number in range(50):
+        link.depart(1, Lane.CONTROL, 100, lambda _, number=number: arrivals.put_nowait((number, loop.time())))
+    numbers, times = zip(*[await arrivals.get() for _ in range(50)], strict=True)
+    assert list(numbers) == list(range(50)) and times[0] >= start_s + 0.003
+    link.depart(1, Lane.CONTROL, 100, arrivals.put_nowait)
+    link.close()
+    await asyncio.sleep(0.02)
+    assert arrivals.empty() and threading.active_count() <= threads
