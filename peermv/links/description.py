@@ -166,7 +166,9 @@ def _with_machine(host: Host, machine: _Machine, sites: dict[str, int], prefix: 
 
 
 def _speeds(given: list[str | float] | str | float) -> list[float]:
-    words = given if isinstance(given, list) else re.split(r"\s*[,:;/\s]\s*", str(given).strip())
+    # Beside another separator, a comma is a decimal comma, which must not split one speed into two.
+    separator = "[:;/]" if re.search("[:;/]", str(given)) else r"[,\s]+"
+    words = given if isinstance(given, list) else re.split(separator, str(given).strip())
     if not words:
         raise InputError("The key 'speeds' is empty. Write it like speeds = [1, 0.25].")
     return [_speed(word, "speeds") for word in words]

@@ -1,0 +1,124 @@
+"""Predicted seconds to partition, to distribute and to multiply. Arithmetic only: no sockets, no clock."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.kernels.cost import build_seconds, product_seconds, vector_seconds
+from peermv.links import Network
+from peermv.partitioning import Partition
+from peermv.planning.layout import Layout, count_layout
+from peermv.planning.reductions import Reduction, best_reduction
+from peermv.planning.transfers import Links, wire_bytes
+from peermv.planning.workload import partition_seconds
+
+EXCHANGES = ("direct", "star", "broadcast")
+
+_INDEX_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Prediction:
+    partition_s: float
+    distribute_s: float
+    product_s: dict[str, float]  # by exchange: one of a long series of products
+    reduction_s: float  # one sum over all peers
+
+
+def predict(
+    partition: Partition, network: Network, holders: Sequence[int] | None = None, *, itemsize: int = 8
+) -> Prediction:
+    """What a partition costs when peer `holders[f]` has fragment f. By default that is peer f."""
+    model = CostModel(count_layout(partition, holders, itemsize), network)
+    return Prediction(
+        partition_s=cut_seconds(partition, network),
+        distribute_s=model.distribute_s(),
+        product_s={exchange: model.product_s(exchange) for exchange in EXCHANGES},
+        reduction_s=model.reduction.seconds,
+    )
+
+
+def cut_seconds(partition: Partition, network: Network) -> float:
+    rows, nnz = len(partition.owner), int(partition.loads.sum())
+    return partition_seconds(partition.method, rows, nnz, partition.count) / network.submitter.speed
+
+
+class CostModel:
+    """The steps of a job on one layout. Those that peers take on their own map start times to end times."""
+
+    def __init__(self, layout: Layout, network: Network) -> None:
+        self.layout = layout
+        self.links = Links(network, layout.peers)
+        self.speed = self.links.speed[:-1]
+
+    @functools.cached_property
+    def reduction(self) -> Reduction:
+        return best_reduction(self.links)
+
+    @functools.cached_property
+    def multiply_s(self) -> Array:
+        """Each peer's kernel in one product, in reference seconds."""
+        return self.each(lambda rows, nnz: product_seconds(rows, nnz, self.layout.itemsize))
+
+    def each(self, cost_s: Callable[[int, int], float]) -> Array:
+        """A cost of rows and stored entries, for each peer."""
+        return np.array(list(map(cost_s, self.layout.rows.tolist(), self.layout.nnz.tolist())))
+
+    def distribute_s(self) -> float:
+        """Reserve room on each peer, send it its rows, and wait until it has built its format."""
+        layout, links = self.layout, self.links
+        size = layout.nnz * (layout.itemsize + _INDEX_BYTES) + layout.rows * _INDEX_BYTES
+        size += (layout.sent + layout.received) * _INDEX_BYTES
+        cutting_s = build_seconds(int(layout.rows.sum()), int(layout.nnz.sum())) / links.speed[-1]
+        return (
+            links.round_trip(0, 0, 0) + float(cutting_s) + links.round_trip(size, self.each(build_seconds), 0)
+        )
+
+    def product_s(self, exchange: str) -> float:
+        if exchange == "direct":
+            return steady_seconds(self.multiply, self.layout.count)
+        layout = self.layout
+        entries = layout.columns if exchange == "broadcast" else layout.own_columns + layout.received
+        copying_s = vector_seconds(layout.columns, 4, layout.vector_itemsize) / self.links.speed[-1]
+        size = layout.vector_itemsize
+        return float(copying_s) + self.links.round_trip(entries * size, self.multiply_s, layout.rows * size)
+
+    def multiply(self, ready_s: Array) -> Array:
+        """Send the halo, multiply the own block meanwhile, then add the ghost block when all has arrived."""
+        busy_s, flight_s, ghost_s = self._halo
+        end_s = ready_s + busy_s
+        np.maximum.at(end_s, self.layout.receivers, ready_s[self.layout.senders] + flight_s)
+        end: Array = end_s + ghost_s
+        return end
+
+    @functools.cached_property
+    def _halo(self) -> tuple[Array, Array, Array]:
+        """A peer's work before it must wait, each message's time until it is read, and the work after."""
+        layout, links, size = self.layout, self.links, self.layout.vector_itemsize
+        packet_s = links.packet_s[:-1]
+        entry_s = (vector_seconds(10**6, 4, size) / 10**6) / self.speed
+        sending_s = layout.messages_out * packet_s + layout.sent * entry_s
+        reading_s = layout.messages_in * packet_s
+        uplink_s = wire_bytes(layout.sent * size, layout.messages_out) / links.uplink[:-1]
+        downlink_s = wire_bytes(layout.received * size, layout.messages_in) / links.downlink[:-1]
+        source, destination = layout.senders, layout.receivers
+        transfer_s = np.maximum(np.maximum(uplink_s + packet_s, sending_s)[source], downlink_s[destination])
+        flight_s = transfer_s + links.latency_s(source, destination) + packet_s[destination]
+        kernel_s = self.multiply_s / self.speed
+        ghost_s = kernel_s * layout.received / np.maximum(layout.received + layout.own_columns, 1)
+        return sending_s + kernel_s - ghost_s + reading_s, flight_s, ghost_s + layout.received * entry_s
+
+
+def steady_seconds(step: Callable[[Array], Array], peers: int) -> float:
+    """The pace that repeated steps settle to. A peer waits only for those it needs, so some run ahead."""
+    settling, measured = 4, 4
+    time_s = np.zeros(peers)
+    for _ in range(settling):
+        time_s = step(time_s)
+    start_s = time_s.max()
+    for _ in range(measured):
+        time_s = step(time_s)
+    return float(time_s.max() - start_s) / measured

@@ -1,0 +1,134 @@
+"""What each peer of a job holds and exchanges: counted from a partition, or guessed before there is one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from peermv.arrays import Array, Csr
+from peermv.errors import InputError
+from peermv.partitioning import Partition
+
+_SAMPLED_ENTRIES = 2048
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each array has one element a peer, in the order of `peers`, except for `senders` and `receivers`."""
+
+    peers: Array  # numbered from 0; peer p is the network's host p + 1
+    rows: Array
+    nnz: Array
+    columns: int  # of the whole matrix
+    itemsize: int
+    sent: Array  # entries of x in one product
+    received: Array
+    messages_out: Array
+    messages_in: Array
+    senders: Array  # the two ends of each message, as positions in `peers`
+    receivers: Array
+
+    @property
+    def count(self) -> int:
+        return len(self.peers)
+
+    @property
+    def volume(self) -> float:
+        return float(self.received.sum())
+
+    @property
+    def vector_itemsize(self) -> int:
+        return max(self.itemsize, 8)
+
+    @property
+    def own_columns(self) -> Array:
+        shares: Array = self.rows * (self.columns / max(self.rows.sum(), 1))
+        return shares
+
+
+def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: int = 8) -> Layout:
+    """The exact layout when peer `holders[f]` has fragment f. By default that is peer f."""
+    peers, place = _places(partition, holders)
+    traffic = partition.traffic.tocoo()
+    source, destination = place[traffic.row], place[traffic.col]
+    apart = source != destination
+    between = csr_array(
+        (traffic.data[apart], (source[apart], destination[apart])), shape=(len(peers), len(peers))
+    ).tocoo()
+    return Layout(
+        peers,
+        rows=np.bincount(place, partition.row_counts),
+        nnz=np.bincount(place, partition.loads),
+        columns=len(partition.column_owner),
+        itemsize=itemsize,
+        sent=np.bincount(between.row, between.data, len(peers)),
+        received=np.bincount(between.col, between.data, len(peers)),
+        messages_out=np.bincount(between.row, minlength=len(peers)),
+        messages_in=np.bincount(between.col, minlength=len(peers)),
+        senders=between.row,
+        receivers=between.col,
+    )
+
+
+def sample_layout(A: Csr, partition: Partition, holders: Sequence[int]) -> Layout:
+    """The layout with its traffic estimated from a few entries, in a time that doesn't grow with A."""
+    peers, place = _places(partition, holders)
+    rows, nnz = np.bincount(place, partition.row_counts), np.bincount(place, partition.loads)
+    entries = np.sort(np.random.default_rng(0).integers(max(A.nnz, 1), size=_SAMPLED_ENTRIES * (A.nnz > 0)))
+    row = np.searchsorted(A.indptr, entries.astype(A.indptr.dtype), side="right") - 1
+    # Off the square, the row at the same fraction of the way down stands in for the holder of x[j].
+    twin = A.indices[entries].astype(np.int64) * A.shape[0] // max(A.shape[1], 1)
+    reader, holder = place[partition.owner[row]], place[partition.owner[twin]]
+    crossing = reader != holder
+    pairs = len(set(zip(reader[crossing].tolist(), holder[crossing].tolist(), strict=True)))
+    # If nearly every sampled pair is new, many more were missed.
+    neighbours = len(peers) if pairs > _SAMPLED_ENTRIES / 4 else max(2, pairs / len(peers))
+    blank = blank_layout(A, peers, rows, nnz)
+    ghosts = _distinct_ghosts(blank, nnz * np.count_nonzero(crossing) / _SAMPLED_ENTRIES)
+    return with_traffic(blank, ghosts, neighbours)
+
+
+def blank_layout(A: Csr, peers: Array, rows: Array, nnz: Array) -> Layout:
+    """Peers with these shares of A, and no traffic."""
+    nothing, nobody = np.zeros(len(peers)), np.zeros(0, dtype=np.int64)
+    return Layout(
+        peers, rows, nnz, A.shape[1], A.dtype.itemsize, nothing, nothing, nothing, nothing, nobody, nobody
+    )
+
+
+def with_traffic(layout: Layout, ghosts: Array, neighbours: float) -> Layout:
+    """`layout` if each peer swapped `ghosts` entries with so many others. A chain stands in for them."""
+    messages = np.minimum(min(neighbours, layout.count - 1), np.ceil(ghosts))
+    ghosts = np.where(messages > 0, ghosts, 0.0)
+    chain = np.arange(layout.count - 1 if messages.any() else 0)
+    return replace(
+        layout,
+        sent=ghosts,
+        received=ghosts,
+        messages_out=messages,
+        messages_in=messages,
+        senders=np.concatenate((chain, chain + 1)),
+        receivers=np.concatenate((chain + 1, chain)),
+    )
+
+
+def scattered(layout: Layout) -> Layout:
+    """`layout` if the rows were dealt out with no regard to their columns."""
+    foreign = 1 - layout.own_columns / max(layout.columns, 1)
+    return with_traffic(layout, _distinct_ghosts(layout, layout.nnz * foreign), layout.count)
+
+
+def _distinct_ghosts(layout: Layout, reads: Array) -> Array:
+    """How many different columns so many reads hit, if they fall evenly on the columns of other peers."""
+    foreign = np.maximum(layout.columns - layout.own_columns, 1)
+    ghosts: Array = -foreign * np.expm1(-reads / foreign)
+    return ghosts
+
+
+def _places(partition: Partition, holders: Sequence[int] | None) -> tuple[Array, Array]:
+    """The peers that hold something, and each fragment's position among them."""
+    given = np.arange(partition.count) if holders is None else np.asarray(holders)
+    if given.shape != (partition.count,) or given.dtype.kind not in "iu" or given.min() < 0:
+        raise InputError(f"Give a peer's number, from 0, for each of the {partition.count} fragments.")
+    return np.unique(given, return_inverse=True)

@@ -1,0 +1,138 @@
+"""Which peers work on a job, and how much each takes: by speed, within the memory that it accepts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from peermv.arrays import Array, Csr
+from peermv.errors import InputError
+from peermv.links import Network, format_bytes
+from peermv.partitioning import Partition
+from peermv.planning.transfers import Links
+from peermv.planning.workload import fragment_bytes
+
+_SAME_SPEED = 1.1  # speeds within this ratio differ by no more than two measurements of one
+_MAX_CENTRES = 32
+
+
+@dataclass(frozen=True)
+class Team:
+    """Some of the peers, with one or more fragments each."""
+
+    holders: Array  # the peer of each fragment
+    shares: Array  # each fragment's part of the load; they add up to 1
+
+    @property
+    def even(self) -> bool:
+        return bool(np.allclose(self.shares, self.shares[0], atol=0))
+
+
+class Pool:
+    """The peers that a job may use."""
+
+    def __init__(self, A: Csr, network: Network, peers: int, capacities: Array | None) -> None:
+        self.count = peers
+        self._links = Links(network, np.arange(peers))
+        self._speed = self._links.speed[:-1]
+        self._itemsize = A.dtype.itemsize
+        self._capacity = np.full(peers, np.inf) if capacities is None else capacities
+        self._limited = capacities is not None
+        self._needed = fragment_bytes(A.shape[0], A.nnz, self._itemsize)
+        if self._capacity.sum() < self._needed:
+            raise self.shortage(self._needed - self._capacity.sum())
+        # A peer with no room for the longest row might be handed just that.
+        longest = int(np.diff(A.indptr).max()) if self._capacity.min() < self._needed else 0
+        self._least = fragment_bytes(1, longest, self._itemsize)
+        self._usable = np.flatnonzero(self._capacity >= self._least)
+        if not len(self._usable):
+            raise self.shortage(self._least - self._capacity.max(), "for the longest row")
+
+    @property
+    def usable(self) -> int:
+        return len(self._usable)
+
+    def shortage(self, missing_bytes: float, what: str = "") -> InputError:
+        return InputError(
+            f"The matrix needs {format_bytes(self._needed)} on the peers, and they accept "
+            f"{format_bytes(self._capacity.sum())}: {format_bytes(missing_bytes)} is missing"
+            f"{' ' + what if what else ''}. Add peers, or start them with a larger --memory."
+        )
+
+    def teams(self, fragments: int) -> Iterator[Team]:
+        """The sets of peers worth comparing for so many fragments: the strongest, then the closest."""
+        strongest = self._strongest(fragments)
+        yield self._team(strongest, fragments)
+        if fragments < self.usable:
+            closest = self._closest(fragments)
+            if not np.array_equal(closest, strongest) and self._capacity[closest].sum() >= self._needed:
+                yield self._team(closest, fragments)
+
+    def overflow_bytes(self, partition: Partition, holders: Array) -> Array:
+        """For each peer, by how much its fragments exceed what it accepts."""
+        if not self._limited:
+            return np.zeros(self.count)
+        overflow: Array = np.maximum(
+            np.bincount(holders, self._sizes(partition), self.count) - self._capacity, 0
+        )
+        return overflow
+
+    def shrink(self, team: Team, partition: Partition) -> Team:
+        """`team` with smaller shares for the peers that `partition` overfills: rows take memory too."""
+        held = np.bincount(team.holders, self._sizes(partition), self.count)
+        room = (self._capacity / np.maximum(held, 1))[team.holders]
+        return Team(team.holders, _fill(team.shares, team.shares * room * np.where(room < 1, 0.98, 1)))
+
+    def pack(self, partition: Partition) -> Array:
+        """Holders for fragments that can't be resized: the largest first, each to the peer with most room."""
+        sizes, room = self._sizes(partition), self._capacity.copy()
+        holders = np.empty(partition.count, dtype=np.int64)
+        for fragment in np.argsort(-sizes, kind="stable"):
+            holders[fragment] = room.argmax()
+            room[holders[fragment]] -= sizes[fragment]
+        return holders
+
+    def _sizes(self, partition: Partition) -> Array:
+        shapes = zip(partition.row_counts.tolist(), partition.loads.tolist(), strict=True)
+        return np.array([fragment_bytes(rows, nnz, self._itemsize) for rows, nnz in shapes], dtype=float)
+
+    def _strongest(self, count: int) -> Array:
+        usable = self._usable
+        ranked = usable[np.lexsort((-self._links.uplink[usable], -self._speed[usable]))]
+        if self._capacity[ranked[:count]].sum() < self._needed:
+            ranked = ranked[np.argsort(-self._capacity[ranked], kind="stable")]
+        return np.sort(ranked[:count])
+
+    def _closest(self, count: int) -> Array:
+        """The tightest group around one of the peers, and of equal groups the nearest to the submitter."""
+        links, usable = self._links, self._usable
+        to_submitter_s = links.latency_s(usable, links.submitter)
+
+        def group(centre: int) -> tuple[float, Array]:
+            distance_s = np.where(usable == centre, 0.0, links.latency_s(centre, usable))
+            nearest = np.lexsort((-self._speed[usable], distance_s))[:count]
+            return distance_s[nearest].max() + 1e-3 * to_submitter_s[nearest].max(), np.sort(usable[nearest])
+
+        return min(map(group, usable[:_MAX_CENTRES].tolist()), key=lambda scored: scored[0])[1]
+
+    def _team(self, peers: Array, fragments: int) -> Team:
+        speed = self._speed[peers]
+        if speed.max() < _SAME_SPEED * speed.min():
+            speed = np.ones(len(peers))
+        shares = _fill(speed, self._capacity[peers] / max(self._needed, 1))
+        # Every peer has one fragment. Any more follow the shares, so that equal fragments are spread fairly.
+        wanted = np.maximum(shares * fragments - 1, 1e-12)
+        extra = np.round(np.cumsum(wanted) / wanted.sum() * (fragments - len(peers)))
+        counts = 1 + np.diff(extra, prepend=0).astype(np.int64)
+        return Team(np.repeat(peers, counts), np.repeat(shares / counts, counts))
+
+
+def _fill(weights: Array, limits: Array) -> Array:
+    """Shares that add up to 1, in proportion to `weights` as far as `limits` allow."""
+    limits = np.minimum(limits, 1.0)
+    order = np.argsort(limits / weights)  # the order in which rising shares meet their limits
+    left = 1 - (np.cumsum(limits[order]) - limits[order])
+    level = (left / np.cumsum(weights[order][::-1])[::-1]).max()
+    shares: Array = np.minimum(weights * level, limits)
+    shares /= shares.sum()
+    return shares

@@ -1,0 +1,119 @@
+"""Sums over all peers: how long they take, and whether they go all-to-all or through a tree."""
+
+import functools
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.links import Network
+from peermv.planning.transfers import Links, wire_bytes
+
+# Bounds each peer's connections and packets, so that no cost of a large job is quadratic.
+MAX_NEIGHBOURS = 64
+_FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
+_SUM_BYTES = 24
+
+
+def reduction_fanout(network: Network, peers: int) -> int:
+    """0 for all-to-all, or else how many children a peer has in a tree over hosts 1..peers in heap order."""
+    return _best_fanout(network, peers)
+
+
+@functools.lru_cache(maxsize=16)
+def _best_fanout(network: Network, peers: int) -> int:
+    return best_reduction(Links(network, np.arange(peers))).fanout
+
+
+class Reduction:
+    """One way to sum a few numbers over the peers of `links`."""
+
+    def __init__(self, links: Links, fanout: int) -> None:
+        self.fanout = fanout
+        self._links = links
+        size = wire_bytes(np.array(_SUM_BYTES), 1)
+        self._send_s = np.maximum(links.packet_s, size / links.uplink)[:-1]
+        self._receive_s = np.maximum(links.packet_s, size / links.downlink)[:-1]
+        self._packet_s = links.packet_s[:-1]
+
+    @property
+    def busy_s(self) -> Array:
+        """The time of each peer's core, which no other work can hide."""
+        links = self._links
+        if not self.fanout:
+            return 2 * (links.count - 1) * self._packet_s
+        children = np.bincount((links.everyone[1:] - 1) // self.fanout, minlength=links.count)
+        busy: Array = 2 * (children + (links.everyone > 0)) * self._packet_s
+        return busy
+
+    @property
+    def seconds(self) -> float:
+        """From when all peers start until the last has the sum."""
+        return float(self.finish_s(np.zeros(self._links.count)).max())
+
+    def finish_s(self, ready_s: Array) -> Array:
+        """When each peer has the sum, if each brings its part at `ready_s`."""
+        if self._links.count == 1:
+            return ready_s
+        return self._through_tree(ready_s) if self.fanout else self._all_to_all(ready_s)
+
+    def _all_to_all(self, ready_s: Array) -> Array:
+        others = self._links.count - 1
+        arrival_s = np.sort(ready_s[:, None] + self._pair_s, axis=0)[1:]
+        waiting = np.arange(others, 0, -1)[:, None]
+        drained_s = (arrival_s + waiting * self._receive_s).max(axis=0)
+        finish: Array = np.maximum(drained_s, ready_s + self.busy_s)
+        return finish
+
+    @functools.cached_property
+    def _pair_s(self) -> Array:
+        peer = self._links.everyone
+        turn = peer + (peer < peer[:, None])  # each sender goes through the others in order
+        delay_s: Array = turn * self._send_s[:, None] + self._links.latency_s(peer[:, None], peer)
+        np.fill_diagonal(delay_s, -np.inf)
+        return delay_s
+
+    def _through_tree(self, ready_s: Array) -> Array:
+        time_s = ready_s.copy()
+        for child, parent, _ in reversed(self._levels):
+            arrival_s = time_s[child] + self._send_s[child] + self._links.latency_s(child, parent)
+            order = np.lexsort((-arrival_s, parent))
+            waiting = (child - 1) % self.fanout + 1
+            np.maximum.at(time_s, parent, arrival_s[order] + waiting * self._receive_s[parent])
+        for child, parent, down_s in self._levels:
+            time_s[child] = time_s[parent] + down_s
+        return time_s
+
+    @functools.cached_property
+    def _levels(self) -> list[tuple[Array, Array, Array]]:
+        """From the root down: each level's peers, their parents, and the delay from parent to child."""
+        levels, first = [], 1
+        while first < self._links.count:
+            child = self._links.everyone[first : first * self.fanout + 1]
+            parent, older_siblings = np.divmod(child - 1, self.fanout)
+            sent_s = (older_siblings + 1) * self._send_s[parent]
+            levels.append(
+                (child, parent, sent_s + self._links.latency_s(parent, child) + self._receive_s[child])
+            )
+            first = first * self.fanout + 1
+        return levels
+
+
+def best_reduction(links: Links) -> Reduction:
+    """All-to-all takes one delay and N - 1 packets a peer. A tree: two delays a level, few packets."""
+    if links.count <= 3:
+        return Reduction(links, 0)
+    fanouts = [0] if links.count <= MAX_NEIGHBOURS else []
+    fanouts += [fanout for fanout in _FANOUTS if fanout < 2 * links.count]
+    return min(
+        (Reduction(links, fanout) for fanout in fanouts),
+        key=_with_shared_cores_s if links.one_machine else _alone_s,
+    )
+
+
+def _alone_s(reduction: Reduction) -> float:
+    return reduction.seconds
+
+
+def _with_shared_cores_s(reduction: Reduction) -> float:
+    """Processes may outnumber the cores, and then every packet counts, on the longest path or not."""
+    return reduction.seconds + float(reduction.busy_s.sum()) / 16

@@ -1,0 +1,165 @@
+"""The search behind `auto`: the least predicted total time, the search's own cost included.
+
+A cut can't be judged before it is made, and making it may cost more than it saves. So each method has a
+forecast, and is tried only if that saves more than the try costs.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from peermv.arrays import Array, Csr
+from peermv.links import Network
+from peermv.partitioning import Method, Partition, cut
+from peermv.planning.cost_model import CostModel
+from peermv.planning.layout import Layout, blank_layout, count_layout, sample_layout, scattered, with_traffic
+from peermv.planning.placement import Pool, Team
+from peermv.planning.solve_model import iteration_seconds
+from peermv.planning.workload import measuring_seconds, partition_seconds
+
+_CANDIDATES = ("rcm", "balanced", "hypergraph")
+_RESIZINGS = 8
+_NOTICEABLE = 0.02  # a smaller part of the total is within the model's error
+_WAITING_BOUND = 10  # an iteration this many times its kernel has time for the block preconditioner
+
+
+@dataclass(frozen=True)
+class Job:
+    matrix: Csr
+    network: Network
+    products: int
+    exchange: str
+    solving: bool  # whether the products may be a linear solver's
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    partition: Partition
+    holders: Array
+    layout: Layout
+    total_s: float  # distribution and all products
+    missing_bytes: float
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return self.missing_bytes, self.total_s
+
+
+class Search:
+    def __init__(self, job: Job, pool: Pool) -> None:
+        self._job, self._pool = job, pool
+        self.spent_s = 0.0  # reference seconds of all cuts and counts so far
+        self.trials: list[Trial] = []
+
+    @property
+    def best(self) -> Trial:
+        return min(self.trials, key=lambda trial: trial.rank)
+
+    def bound_s(self, team: Team) -> float:
+        """The total if the team's load were perfectly shared, and its peers swapped next to nothing."""
+        return self._total_s(with_traffic(self._ideal(team), np.ones(len(np.unique(team.holders))), 2))
+
+    def could_win(self, forecast_s: float, cost_s: float = 0.0) -> bool:
+        if not self.trials or self.best.missing_bytes:
+            return True
+        return forecast_s + cost_s / self._job.network.submitter.speed < self.best.total_s * (1 - _NOTICEABLE)
+
+    def try_named(self, method: Method, team: Team) -> None:
+        partition = self.cut(method, len(team.holders), None)
+        self.trials.append(self._judge(partition, self.place(partition, team), counted=True))
+
+    def try_methods(self, team: Team) -> None:
+        """Start from `contiguous`, and try each other method whose forecast repays it."""
+        A, count = self._job.matrix, len(team.holders)
+        partition = self._cut_to_fit("contiguous", team)
+        self.trials.append(self._judge(partition, team.holders, counted=False))
+        ideal, seen = self._ideal(team), [self.trials[-1].layout]
+
+        def repays(method: str) -> bool:
+            cost_s = partition_seconds(method, A.shape[0], A.nnz, count) + measuring_seconds(
+                A.shape[0], A.nnz
+            )
+            return self.could_win(0.0, cost_s) and self.could_win(
+                self._total_s(_forecast(method, ideal, seen), seen[0]), cost_s
+            )
+
+        # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
+        if ideal.count == 1 or not any(map(repays, _CANDIDATES)):
+            return
+        self.trials[-1] = self._judge(partition, team.holders, counted=True)
+        seen[0] = self.trials[-1].layout
+        for method in filter(repays, _CANDIDATES):
+            trial = self._judge(self._cut_to_fit(method, team), team.holders, counted=True, first=seen[0])
+            self.trials.append(trial)
+            if method == "rcm":
+                seen.append(trial.layout)
+
+    def cut(self, method: Method, count: int, shares: Array | None) -> Partition:
+        job = self._job
+        partition = cut(job.matrix, count, method, speeds=shares, seed=job.seed)
+        self.spent_s += partition_seconds(partition.method, job.matrix.shape[0], job.matrix.nnz, count)
+        return partition
+
+    def place(self, partition: Partition, team: Team) -> Array:
+        """Holders for fragments that stay as they are."""
+        fits = not self._pool.overflow_bytes(partition, team.holders).any()
+        return team.holders if fits else self._pool.pack(partition)
+
+    def _cut_to_fit(self, method: str, team: Team) -> Partition:
+        for _ in range(2 if method == "hypergraph" else _RESIZINGS):
+            partition = self.cut(method, len(team.holders), None if team.even else team.shares)
+            if not self._pool.overflow_bytes(partition, team.holders).any():
+                break
+            team = self._pool.shrink(team, partition)
+        return partition
+
+    def _judge(
+        self, partition: Partition, holders: Array, counted: bool, first: Layout | None = None
+    ) -> Trial:
+        A = self._job.matrix
+        if counted:
+            self.spent_s += measuring_seconds(A.shape[0], A.nnz)
+            layout = count_layout(partition, holders.tolist(), A.dtype.itemsize)
+        else:
+            layout = sample_layout(A, partition, holders.tolist())
+        missing_bytes = float(self._pool.overflow_bytes(partition, holders).sum())
+        return Trial(partition, holders, layout, self._total_s(layout, first), missing_bytes)
+
+    def _ideal(self, team: Team) -> Layout:
+        A = self._job.matrix
+        peers, place = np.unique(team.holders, return_inverse=True)
+        shares = np.bincount(place, team.shares)
+        return blank_layout(A, peers, shares * A.shape[0], shares * A.nnz)
+
+    def _total_s(self, layout: Layout, first: Layout | None = None) -> float:
+        """Distribution and the products. `job.products` is what the team's `first` cut would need."""
+        job = self._job
+        model = CostModel(layout, job.network)
+        if not job.solving:
+            return model.distribute_s() + job.products * model.product_s(job.exchange)
+        step_s = iteration_seconds(model, "pipecg", "jacobi", job.exchange)
+        products: float = job.products
+        waits = step_s > _WAITING_BOUND * (model.multiply_s / model.speed).max()
+        if waits and first is not None and first.volume and not job.network.one_machine:
+            # Block Jacobi's condition number grows with the coupling that it leaves out.
+            products *= min(max(math.sqrt(layout.volume / first.volume), 0.25), 2.0)
+        return model.distribute_s() + products * step_s
+
+
+def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
+    """The layout to expect of a method, from those of `contiguous` and, if it was tried, `rcm`."""
+    if method == "balanced":
+        return scattered(ideal)
+    best = min(seen, key=lambda layout: layout.volume)
+    ghosts, neighbours = best.volume / best.count, float(best.messages_in.mean())
+    if method == "rcm":  # strips of a 2-D mesh
+        ghosts, neighbours = min(ghosts, 2 * math.sqrt(ideal.columns)), min(neighbours, 2)
+    elif len(seen) > 1 and best.volume > 0.9 * scattered(ideal).volume:  # `rcm` found no structure
+        ghosts *= 0.9
+    else:  # what it leaves of the traffic of public matrices, give or take a factor of 2
+        ghosts *= 0.35 if best.count > 2 else 0.6
+    hoped = with_traffic(ideal, np.full(ideal.count, ghosts), neighbours)
+    # With as many neighbours as before, the slowest link is likely to stay in use.
+    return hoped if method == "rcm" else replace(hoped, senders=best.senders, receivers=best.receivers)

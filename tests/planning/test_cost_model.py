@@ -1,0 +1,88 @@
+"""The model against arithmetic, in cases where one term outweighs the rest."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import peermv
+from peermv.links import LOCAL, parse_network
+from peermv.partitioning import cut
+from peermv.planning import EXCHANGES, predict, predict_solve, reduction_fanout
+
+DISTANT = parse_network("latency=100ms")
+NARROW = parse_network("bandwidth=10kB/s")
+
+
+def test_on_distant_links_everything_is_a_count_of_delays(grid):
+    predicted = predict(cut(grid, 8, "contiguous"), DISTANT)
+    assert predicted.product_s == pytest.approx({"direct": 0.1, "star": 0.2, "broadcast": 0.2}, rel=0.02)
+    assert predicted.reduction_s == pytest.approx(0.1, rel=0.02)
+    assert predicted.distribute_s == pytest.approx(0.4, rel=0.05)
+
+
+@pytest.mark.parametrize(("solver", "delays"), [("cg", 3), ("pipecg", 1)])
+def test_an_iteration_takes_its_solvers_delays(grid, solver, delays):
+    partition = cut(grid, 8, "contiguous")
+    short, long = (predict_solve(partition, DISTANT, count, solver=solver) for count in (100, 300))
+    assert long.iteration_s == pytest.approx(0.1 * delays, rel=0.02)
+    assert long.solve_s - short.solve_s == pytest.approx(200 * long.iteration_s)
+
+
+def test_on_narrow_links_everything_is_bytes_over_bandwidth(grid):
+    partition, rows = cut(grid, 8, "gfsnz"), grid.shape[0]
+    predicted = predict(partition, NARROW)
+    busiest = max(partition.traffic.sum(axis=0).max(), partition.traffic.sum(axis=1).max())
+    assert predicted.product_s["direct"] == pytest.approx(busiest * 8 / 1e4, rel=0.25)
+    assert predicted.product_s["broadcast"] == pytest.approx((8 + 1) * rows * 8 / 1e4, rel=0.1)
+    assert 12 * grid.nnz / 1e4 < predicted.distribute_s < 2 * 12 * grid.nnz / 1e4
+
+
+def test_fragments_on_one_peer_exchange_nothing(grid):
+    partition = cut(grid, 8, "gfsnz")
+    assert predict(partition, DISTANT, holders=[3] * 8).product_s["direct"] < 1e-3
+    assert predict(partition, DISTANT, holders=[3] * 8).reduction_s == 0
+
+
+def test_the_slowest_peer_sets_the_pace():
+    partition = cut(peermv.load("poisson2d:500"), 2, "contiguous")
+    equal, unequal = (predict(partition, parse_network(f"speeds=1:{slow}")) for slow in (1, 0.25))
+    assert unequal.product_s["direct"] == pytest.approx(4 * equal.product_s["direct"], rel=0.05)
+
+
+def test_ten_thousand_fragments_are_predicted():
+    predicted = predict(cut(peermv.load("poisson2d:200"), 10_000, "fsnr"), parse_network("internet"))
+    assert predicted.product_s["direct"] < 0.2
+    assert predicted.product_s["broadcast"] == pytest.approx(10_000 * 320e3 / 2.5e6, rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(6, 6), (6, 40), (40, 6)])
+@pytest.mark.parametrize("density", [0, 0.5])
+def test_degenerate_matrices_have_finite_predictions(shape, density):
+    partition = peermv.partition(scipy.sparse.random_array(shape, density=density, rng=0), 3, "contiguous")
+    predicted = predict(partition, LOCAL)
+    assert all(0 < predicted.product_s[exchange] < np.inf for exchange in EXCHANGES)
+
+
+def test_sums_go_all_to_all_where_a_delay_costs_more_than_packets():
+    assert reduction_fanout(parse_network("internet"), 32) == 0
+    assert reduction_fanout(parse_network("latency=20ms"), 8) == 0
+    assert reduction_fanout(parse_network("latency=1ms,bandwidth=100kbit"), 32) > 1
+    assert reduction_fanout(LOCAL, 1) == reduction_fanout(LOCAL, 2) == 0
+
+
+@pytest.mark.parametrize("name", ["local", "lan", "internet", "latency=10s"])
+def test_many_peers_sum_through_a_tree(name):
+    assert 2 <= reduction_fanout(parse_network(name), 1024) <= 64
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"solver": "minres"}, "cg, pipecg"),
+        ({"exchange": "ring"}, "direct, star"),
+        ({"holders": [0]}, "2 fragments"),
+    ],
+)
+def test_bad_arguments_are_named(grid, options, message):
+    with pytest.raises(peermv.InputError, match=message):
+        predict_solve(cut(grid, 2, "fsnr"), LOCAL, 10, **options)
