@@ -1,6 +1,17 @@
-"""Ways to cut a matrix into fragments of whole rows, and the measures of a cut."""
+"""Ways to cut a matrix into fragments of whole rows, and the measures of a cut. See docs/methods.md."""
 
+from peermv.partitioning.checks import parse_speeds
 from peermv.partitioning.measures import Partition, Traffic
-from peermv.partitioning.methods import METHODS, PAPER_METHODS, SPEED_AWARE, Method, cut
+from peermv.partitioning.methods import METHODS, PAPER_METHODS, SPEED_AWARE, Method, builtin_name, cut
 
-__all__ = ["METHODS", "PAPER_METHODS", "SPEED_AWARE", "Method", "Partition", "Traffic", "cut"]
+__all__ = [
+    "METHODS",
+    "PAPER_METHODS",
+    "SPEED_AWARE",
+    "Method",
+    "Partition",
+    "Traffic",
+    "builtin_name",
+    "cut",
+    "parse_speeds",
+]

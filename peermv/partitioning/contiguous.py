@@ -10,15 +10,18 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 
 from peermv.arrays import Array
+from peermv.partitioning.rows import clip_long_rows, owners_of
 
 # Finishes this close count as equal, so that rounding can't hide one from the search.
 TOLERANCE = 1e-13
+# A cut whose earliest finish is this near its latest isn't worth levelling.
+LEVEL_ENOUGH = 0.99
 
 
 def contiguous(prefix: Array, speeds: Array) -> Array:
     """The owner of each row. Every fragment gets one, however slow its peer."""
-    bounds = _even_cut(prefix, speeds)
-    best = _finish(prefix, bounds, speeds)
+    bounds = _proportional_cut(prefix, speeds)
+    best = _finishes(prefix, bounds, speeds).max()
     too_soon = prefix[-1] / speeds.sum() * (1 - 2 * TOLERANCE)
     while (_caps(best * (1 - 2 * TOLERANCE), speeds) > _caps(too_soon, speeds)).any():
         trial = (too_soon + best) / 2
@@ -26,44 +29,100 @@ def contiguous(prefix: Array, speeds: Array) -> Array:
         if found is None:
             too_soon = trial
         else:
-            bounds, best = found, _finish(prefix, found, speeds)
+            bounds, best = found, _finishes(prefix, found, speeds).max()
+    if _finishes(prefix, bounds, speeds).min() <= LEVEL_ENOUGH * best:
+        bounds = _level_cut(prefix, speeds, _caps(best, speeds))
     return owners_of(bounds)
 
 
-def owners_of(bounds: Array) -> Array:
-    return np.repeat(np.arange(len(bounds) - 1, dtype=np.int32), np.diff(bounds))
-
-
 def _caps(finish: float, speeds: Array) -> Array:
+    """The most load that each fragment gets through by `finish`."""
     return np.floor(speeds * (finish * (1 + TOLERANCE)))
 
 
-def _finish(prefix: Array, bounds: Array, speeds: Array) -> float:
-    return float((np.diff(prefix[bounds]) / speeds).max())
+def _finishes(prefix: Array, bounds: Array, speeds: Array) -> Array:
+    finishes: Array = np.diff(prefix[bounds]) / speeds
+    return finishes
 
 
-def _even_cut(prefix: Array, speeds: Array) -> Array:
+def _proportional_cut(prefix: Array, speeds: Array) -> Array:
+    """A cut within one row of the best at each bound, which leaves the bisection little to do."""
     rows, steps = len(prefix) - 1, np.arange(len(speeds) + 1)
     shares = np.concatenate(([0], np.cumsum(speeds))) / speeds.sum()
     bounds = np.searchsorted(prefix, (shares * prefix[-1]).astype(prefix.dtype))
     bounds[-1] = rows
-    return np.minimum(np.maximum.accumulate(bounds - steps), rows - len(speeds)) + steps
+    distinct: Array = np.minimum(np.maximum.accumulate(bounds - steps), rows - len(speeds)) + steps
+    return distinct
 
 
-def _latest_cut(prefix: Array, caps: Array) -> Array | None:
-    sums, limits = memoryview(prefix), caps.astype(np.int64).tolist()
-    rows, count = len(prefix) - 1, len(caps)
-    bounds = [0, *range(rows - count + 1, rows + 1)]
-    f = 0
-    while f < count:
-        start = bounds[f]
-        end = bisect_right(sums, sums[start] + limits[f], start, bounds[f + 1] + 1) - 1
-        if end > start:
-            bounds[f + 1] = end
-            f += 1
-        elif start <= f or f == 0:
+def _latest_cut(prefix: Array, caps: Array, ceiling: list[int] | None = None) -> Array | None:
+    """Of the cuts within `caps` and at or before `ceiling`, the one whose bounds are all latest, if any.
+
+    Bounds start as late as they can be and only ever move back. Each fragment in turn takes all that fits.
+    A slow one that got no row then starts at an earlier row that it can take, and the sweep is repeated.
+    """
+    sums, rows, count = prefix.data, len(prefix) - 1, len(caps)
+    limits = np.minimum(caps, sums[rows]).astype(np.int64).tolist()
+    bounds = ceiling or [0, *range(rows - count + 1, rows + 1)]
+    while True:
+        start = 0
+        for after, cap in enumerate(limits, 1):
+            start = bounds[after] = bisect_right(sums, sums[start] + cap, start, bounds[after] + 1) - 1
+        if start < rows:
             return None
-        else:
-            bounds[f] = min(start, bounds[f + 1]) - 1
-            f -= 1
-    return np.array(bounds) if bounds[-1] == rows else None
+        cut = np.array(bounds)
+        if np.diff(cut).all():
+            return cut
+        for f in reversed(range(count)):
+            if bounds[f] >= bounds[f + 1]:
+                bounds[f] = _last_row_within(prefix, limits[f], bounds[f + 1])
+                if bounds[f] < f:
+                    return None
+
+
+def _last_row_within(prefix: Array, cap: int, before: int) -> int:
+    """The last row before `before` whose load is at most `cap`, or -1."""
+    if before > 0 and prefix[before] - prefix[before - 1] <= cap:
+        return before - 1
+    width = 64
+    while before > 0:
+        start = max(before - width, 0)
+        (fits,) = (prefix[start + 1 : before + 1] - prefix[start:before] <= cap).nonzero()
+        if len(fits):
+            return start + int(fits[-1])
+        before, width = start, 4 * width
+    return -1
+
+
+def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array:
+    """A cut within `caps`, which some cut meets, that doesn't leave the last fragments the scraps.
+
+    Each fragment aims at its share of what is left, but ends no earlier than the later ones can bear.
+    """
+    rows, count = len(prefix) - 1, len(speeds)
+    mirrored = _latest_cut(prefix[-1] - prefix[::-1], caps[::-1])
+    assert mirrored is not None
+    earliest = (rows - mirrored[::-1]).tolist()
+    sums, work = prefix.data, _work_prefix(prefix, speeds, caps).data
+    shares = (speeds / np.cumsum(speeds[::-1])[::-1]).tolist()
+    aimed = [0]
+    for f, cap in enumerate(caps[:-1].tolist()):
+        start = aimed[-1]
+        goal = work[start] + (work[rows] - work[start]) * shares[f]
+        end = bisect_left(work, goal, start + 1, rows - (count - 1 - f))
+        if goal - work[end - 1] < work[end] - goal:
+            end -= 1
+        if sums[end] - sums[start] > cap:
+            end = bisect_right(sums, sums[start] + cap, start, end) - 1
+        aimed.append(max(end, start + 1, earliest[f + 1]))
+    bounds = _latest_cut(prefix, caps, [*aimed, rows])
+    assert bounds is not None
+    return bounds
+
+
+def _work_prefix(prefix: Array, speeds: Array, caps: Array) -> Array:
+    """What to share out: the load, unless long rows or a lack of entries make its shares meaningless."""
+    if caps.sum() < 1.5 * prefix[-1]:
+        return prefix
+    work = clip_long_rows(np.diff(prefix), speeds) + 1 / len(prefix)
+    return np.concatenate(([0], np.cumsum(work)))

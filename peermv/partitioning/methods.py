@@ -8,9 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from peermv.arrays import Array, Csr
+from peermv.errors import InputError
+from peermv.partitioning.balanced import balanced
+from peermv.partitioning.checks import check_count, relative_speeds, whole_number
 from peermv.partitioning.contiguous import contiguous
+from peermv.partitioning.hypergraph import hypergraph
 from peermv.partitioning.measures import Partition
+from peermv.partitioning.own import names_own_method, own_owners
 from peermv.partitioning.paper_contiguous import fsnr, fsnz, gfsnr
+from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
+from peermv.partitioning.rcm import rcm
 
 PAPER_METHODS = ("fsnr", "gfsnr", "fsnz", "gfsnz", "s-gfsnz")
 SPEED_AWARE = ("contiguous", "balanced", "rcm", "hypergraph")
@@ -19,19 +26,64 @@ METHODS = PAPER_METHODS + SPEED_AWARE
 Method: TypeAlias = str | PathLike[str] | Array | Sequence[int] | Callable[[Csr, int, int], Any]
 
 
-def cut(A, k, method, *, speeds=None, seed=0, nit=None) -> Partition:
+def cut(
+    A: Csr,
+    k: int,
+    method: Method,
+    *,
+    speeds: Sequence[float] | Array | None = None,
+    seed: int = 0,
+    nit: int | None = None,
+) -> Partition:
+    """Cut the rows of a canonical CSR matrix into `k` fragments.
+
+    `method` is one of `METHODS`, or the user's own: an owner array, a file that holds one, a function
+    `f(A, k, seed)` that returns one, or that function's name as `module:function`. `speeds` gives each
+    fragment a share of the load in proportion. `nit` limits the steps of refinement, by default to one a row.
+    """
     started = time.perf_counter()
-    rows = A.shape[0]
-    nit = rows if nit is None else nit
-    match method:
-        case "fsnr":
-            owner = fsnr(rows, k)
-        case "gfsnr":
-            owner = gfsnr(A.indptr, k, seed, nit)
-        case "fsnz":
-            owner = fsnz(A.indptr, k, nit)
-        case "contiguous":
-            owner = contiguous(A.indptr, np.ones(k) if speeds is None else np.asarray(speeds, float))
-        case _:
-            raise NotImplementedError(method)
-    return Partition(A, owner, k, method, time.perf_counter() - started)
+    name = builtin_name(method)
+    count = check_count(k, A.shape[0])
+    seed = whole_number("The seed", seed, 0)
+    nit = A.shape[0] if nit is None else whole_number("nit, the limit on refinement steps,", nit, 0)
+    if speeds is not None and name not in SPEED_AWARE:
+        raise InputError(
+            f"{f'The method {name}' if name else 'Your own method'} can't take speeds. "
+            f"Leave them out, or choose from: {', '.join(SPEED_AWARE)}."
+        )
+    if name is None:
+        name, owner = own_owners(A, count, method, seed)
+    else:
+        owner = _run(name, A, relative_speeds(speeds, count), seed, nit)
+    return Partition(A, owner, count, name, time.perf_counter() - started)
+
+
+def builtin_name(method: object) -> str | None:
+    """The method as `METHODS` spells it, or None if it is the user's own. A misspelt name is refused."""
+    if not isinstance(method, str):
+        return None
+    name = method.strip().lower().replace("_", "-")
+    if name in METHODS:
+        return name
+    if names_own_method(method):
+        return None
+    raise InputError(
+        f"Unknown method {method!r}. Choose from: auto, {', '.join(METHODS)}; "
+        "or give your own, as a file of owners or as module:function."
+    )
+
+
+def _run(name: str, A: Csr, speeds: Array, seed: int, nit: int) -> Array:
+    prefix, count = np.ascontiguousarray(A.indptr), len(speeds)
+    methods: dict[str, Callable[[], Array]] = {
+        "fsnr": lambda: fsnr(A.shape[0], count),
+        "gfsnr": lambda: gfsnr(prefix, count, seed, nit),
+        "fsnz": lambda: fsnz(prefix, count, nit),
+        "gfsnz": lambda: gfsnz(np.diff(prefix), count, nit),
+        "s-gfsnz": lambda: sorted_gfsnz(np.diff(prefix), count, nit),
+        "contiguous": lambda: contiguous(prefix, speeds),
+        "balanced": lambda: balanced(prefix, speeds, nit),
+        "rcm": lambda: rcm(A, speeds),
+        "hypergraph": lambda: hypergraph(A, speeds, seed),
+    }
+    return methods[name]()

@@ -8,7 +8,7 @@ from bisect import bisect_right
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.partitioning.contiguous import owners_of
+from peermv.partitioning.rows import owners_of
 
 
 def fsnr(rows: int, count: int) -> Array:
@@ -27,15 +27,19 @@ def gfsnr(prefix: Array, count: int, seed: int, nit: int) -> Array:
 
 
 def fsnz(prefix: Array, count: int, nit: int) -> Array:
-    """Same number of nonzeros: fill each fragment to the mean load, then boundary moves."""
+    """Same number of nonzeros: fill each fragment to the mean load, then boundary moves.
+
+    A fragment takes the row that passes the mean if that brings it nearer to a fair part of the load
+    still unassigned.
+    """
     sums, rows, total = prefix.data, len(prefix) - 1, int(prefix[-1])
     target = -(-total // count)
     starts = [0]
     for later in range(count - 1, 0, -1):
         start = starts[-1]
         end = bisect_right(sums, sums[start] + target, start) - 1
-        short_of_target = sums[end] - sums[start] < target
-        if short_of_target and total - sums[end] > later * target:  # the later fragments would overflow
+        fair_load = (total - sums[start]) / (later + 1)
+        if end < rows and sums[end + 1] - sums[start] - fair_load < fair_load - (sums[end] - sums[start]):
             end += 1
         starts.append(min(max(end, start + 1), rows - later))
     bounds = np.array([*starts, rows])

@@ -1,0 +1,59 @@
+"""The least traffic: the column-net model, partitioned by Mt-KaHyPar.
+
+Each row is a vertex that weighs its load. Each column is a net over the rows that read it and the row that
+holds it. A net that spans n fragments costs n - 1, so the total cost is exactly the partition's volume.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from peermv.arrays import Array, Csr
+from peermv.partitioning.balanced import balanced, level
+from peermv.partitioning.contiguous import contiguous
+from peermv.partitioning.mtkahypar_process import partition_nets
+from peermv.partitioning.rows import clip_long_rows, fill_empty_fragments, latest_finish
+from peermv.partitioning.trading import Fragments
+
+IMBALANCE = 0.03
+
+
+def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
+    """The owner of each row, with loads at most 3% above their shares where the rows allow it."""
+    rows, row_loads = A.shape[0], np.diff(A.indptr)
+    if len(speeds) in (1, rows) and (speeds == 1).all():
+        return contiguous(A.indptr, speeds)
+    # Mt-KaHyPar's repeatable mode ignores its own seed, but depends on how vertices are numbered.
+    order = np.random.default_rng(seed).permutation(rows) if seed else np.arange(rows)
+    nets = _nets(A, order)
+    if nets.nnz == 0 or len(speeds) == rows:
+        return balanced(A.indptr, speeds, rows)
+    weights = clip_long_rows(row_loads, speeds)
+    shares = weights.sum() * speeds / speeds.sum()
+    caps = np.maximum(np.floor((1 + IMBALANCE) * shares), np.ceil(shares)).astype(np.int64)
+    owner = np.empty(rows, dtype=np.int32)
+    owner[order] = partition_nets(nets, weights[order], caps)
+    fill_empty_fragments(row_loads, owner, speeds)
+    return _within_balance(A.indptr, owner, speeds)
+
+
+def _nets(A: Csr, order: Array) -> Csr:
+    """A row for each net that can be cut, listing its vertices. Vertex v is row `order[v]` of A."""
+    pins = csr_array((np.ones(A.nnz, dtype=np.bool_), A.indices, A.indptr), shape=A.shape)
+    if A.shape[0] == A.shape[1]:
+        pins = csr_array(pins + eye_array(A.shape[0], dtype=np.bool_, format="csr"))
+    nets = pins[order].tocsc().T
+    return nets[np.flatnonzero(np.diff(nets.indptr) > 1)]
+
+
+def _within_balance(prefix: Array, owner: Array, speeds: Array) -> Array:
+    """Mend a cut that missed its balance, as one may when fragments have few rows."""
+    row_loads = np.diff(prefix)
+    goal = max((1 + IMBALANCE) * prefix[-1] / speeds.sum(), row_loads.max())
+    if latest_finish(row_loads, owner, speeds) <= goal:
+        return owner
+    evenest = balanced(prefix, speeds, len(owner))
+    reachable = latest_finish(row_loads, evenest, speeds)
+    if reachable > goal:
+        goal = (1 + IMBALANCE) * reachable
+    level(Fragments(row_loads, owner, len(speeds)), speeds, len(owner), goal=goal)
+    return owner if latest_finish(row_loads, owner, speeds) <= goal else evenest

@@ -1,0 +1,42 @@
+"""The paper's two fragmentations that put any rows together: `gfsnz` and `s-gfsnz`."""
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.partitioning.dealing import deal
+from peermv.partitioning.rows import stable_order
+from peermv.partitioning.trading import Fragments, either_side
+
+
+def gfsnz(row_loads: Array, count: int, nit: int) -> Array:
+    """The first rows open the fragments and each later row goes to the least loaded one. Then swaps."""
+    owner = np.concatenate((np.arange(count, dtype=np.int32), deal(row_loads[count:], row_loads[:count])))
+    _swap(Fragments(row_loads, owner, count), nit)
+    return owner
+
+
+def sorted_gfsnz(row_loads: Array, count: int, nit: int) -> Array:
+    """`gfsnz` on the rows in order of increasing load."""
+    order = stable_order(row_loads)
+    owner = np.empty(len(row_loads), dtype=np.int32)
+    owner[order] = gfsnz(row_loads[order], count, nit)
+    return owner
+
+
+def _swap(fragments: Fragments, nit: int) -> None:
+    """Swap the rows of the heaviest and the lightest fragment that lower AIMF most, until no two do."""
+    loads = fragments.loads
+    for _ in range(nit):
+        heaviest, lightest = int(loads.argmax()), int(loads.argmin())
+        aimf = loads[heaviest] - loads[lightest]
+        # The nearer a swap comes to shifting half the gap, the lower AIMF gets.
+        taken = fragments.offers(lightest)
+        given = either_side(fragments.offers(heaviest), taken + aimf / 2)
+        side, pair = divmod(int(np.abs(given - taken - aimf / 2).argmin()), len(taken))
+        after = loads.copy()
+        after[heaviest] -= given[side, pair] - taken[pair]
+        after[lightest] += given[side, pair] - taken[pair]
+        if np.ptp(after) >= aimf:
+            return
+        fragments.move(heaviest, lightest, given[side, pair])
+        fragments.move(lightest, heaviest, taken[pair])

@@ -1,0 +1,44 @@
+"""Fragments that trade rows. To balance, only a row's load matters, so trades are stated in loads."""
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.partitioning.rows import fragment_loads, stable_order
+
+
+class Fragments:
+    """Keeps `owner`, which it changes in place, in step with each fragment's rows and load."""
+
+    def __init__(self, row_loads: Array, owner: Array, count: int) -> None:
+        self.owner = owner
+        self.loads = fragment_loads(row_loads, owner, count)
+        self.row_counts = np.bincount(owner, minlength=count)
+        self._row_loads = row_loads
+        self._rows = np.split(stable_order(owner), np.cumsum(self.row_counts)[:-1])
+        self._offers: dict[int, Array] = {}
+
+    def offers(self, fragment: int) -> Array:
+        """The distinct loads of a fragment's rows, ascending."""
+        if fragment not in self._offers:
+            loads = np.sort(self._row_loads[self._rows[fragment]])
+            self._offers[fragment] = np.concatenate((loads[:1], loads[1:][loads[1:] != loads[:-1]]))
+        return self._offers[fragment]
+
+    def move(self, giver: int, taker: int, load: int) -> None:
+        """Move a row of this load."""
+        rows = self._rows[giver]
+        at = int((self._row_loads[rows] == load).argmax())
+        self.owner[rows[at]] = taker
+        self._rows[taker] = np.concatenate((self._rows[taker], rows[at : at + 1]))
+        rows[at] = rows[-1]
+        self._rows[giver] = rows[:-1]
+        for fragment, sign in ((giver, -1), (taker, 1)):
+            self.loads[fragment] += sign * load
+            self.row_counts[fragment] += sign
+            self._offers.pop(fragment, None)
+
+
+def either_side(ascending: Array, wanted: Array) -> Array:
+    """For each wanted value, the nearest of `ascending` below it and above it, as two rows."""
+    above = ascending.searchsorted(wanted)
+    return ascending.take([above - 1, above], mode="clip")
