@@ -1,0 +1,142 @@
+"""Opening a file: bounded decompression, progress, and its name on every refusal."""
+
+import gzip
+import io
+import stat
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from peermv.errors import InputError
+from peermv.matrices.limits import require_memory
+
+Progress = Callable[[float], None]
+
+HEAD_BYTES = 1 << 16
+# Gzipped text may expand to this size freely, and beyond it by this factor. Matrices expand 3 to 30 times.
+FREE_EXPANSION_BYTES = 64 << 20
+MAX_EXPANSION = 200
+
+
+class LineError(InputError):
+    """A refusal that points at a line, counted from 1."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+@dataclass
+class Source:
+    """A file's decompressed bytes. `head` is their start, and there are at most `max_bytes` of them."""
+
+    name: str
+    stream: IO[bytes]
+    max_bytes: int
+    share_read: Callable[[], float]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.head = self.stream.read(HEAD_BYTES)
+        self.stream.seek(0)
+        if not self.head:
+            raise InputError("The file is empty.")
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name.lower().removesuffix(".gz")).suffix
+
+    def report(self) -> None:
+        self.progress(self.share_read())
+
+    def require_bytes(self, needed: int, declared: str) -> None:
+        if needed > self.max_bytes:
+            raise InputError(
+                f"The header declares {declared}, more than a file of this size can hold. "
+                "The file is cut short, or its header is wrong."
+            )
+
+
+@contextmanager
+def naming(name: object) -> Iterator[None]:
+    """Turn what goes wrong while reading into a refusal that starts with `name`."""
+    try:
+        yield
+    except LineError as error:
+        raise InputError(f"{name}, line {error.line}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except EOFError:
+        raise InputError(f"{name}: The compressed data is cut short. Download or copy it again.") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{name}: The compressed data is damaged ({error}). Copy it again.") from None
+    except MemoryError:
+        raise InputError(f"{name}: There isn't enough memory to read it.") from None
+    except FileNotFoundError:
+        raise InputError(f"{name}: No such file. Check its name and folder.") from None
+    except OSError as error:
+        raise InputError(f"{name}: Can't read it: {error.strerror or error}.") from None
+
+
+@contextmanager
+def opened(path: Path, progress: Progress | None = None) -> Iterator[Source]:
+    with naming(path), _seekable(path) as file:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        gzipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        stream = io.BufferedReader(_BoundedGzip(file)) if gzipped else file
+        max_bytes = max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size) if gzipped else size
+        yield Source(path.name, stream, max_bytes, lambda: file.tell() / size, progress or (lambda _: None))
+        while gzipped and stream.read(1 << 20):  # gzip's checksum is at the very end
+            pass
+
+
+def _seekable(path: Path) -> IO[bytes]:
+    if "\0" in str(path):
+        raise FileNotFoundError
+    mode = path.stat().st_mode
+    if stat.S_ISREG(mode):
+        return path.open("rb")
+    if not stat.S_ISFIFO(mode):
+        raise InputError(f"It is a {'folder' if stat.S_ISDIR(mode) else 'device'}. Name a file.")
+    held = io.BytesIO()
+    with path.open("rb") as pipe:
+        while piece := pipe.read(1 << 24):
+            require_memory(held.tell(), "Reading on from this pipe")
+            held.write(piece)
+    return held
+
+
+class _BoundedGzip(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._gzip = gzip.GzipFile(fileobj=file, mode="rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._gzip.readinto(memoryview(buffer)[: 1 << 20])
+        if self._gzip.tell() > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * self._file.tell()):
+            raise InputError(
+                f"It expands to more than {MAX_EXPANSION} times its size. If that is right, gunzip it first."
+            )
+        return count
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Skips by reading, so that the bound holds for skipped data too."""
+        if whence == io.SEEK_END:
+            raise InputError("This format can't be read through gzip. Gunzip it first.")
+        target = offset + (self._gzip.tell() if whence == io.SEEK_CUR else 0)
+        if target < self._gzip.tell():
+            self._gzip.seek(0)
+        while (ahead := target - self._gzip.tell()) > 0 and self.read(min(ahead, 1 << 20)):
+            pass
+        return self._gzip.tell()

@@ -1,0 +1,130 @@
+"""Vectors and blocks of vectors, in and out."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.atomic import check_writable, replacing
+from peermv.errors import InputError
+from peermv.matrices.canonical import floating_type
+from peermv.matrices.sources import Progress, Source, opened
+
+SEPARATORS = {".txt": " ", ".dat": " ", "": " ", ".csv": ",", ".tsv": "\t"}
+SUFFIXES = (".npy", ".mtx", *filter(None, SEPARATORS))
+PIECE_VALUES = 1 << 16
+
+
+def read_vectors(
+    path: str | os.PathLike[str], *, rows: int | None = None, progress: Progress | None = None
+) -> Array:
+    """A vector (1-D) or a block with one vector a column (2-D), which must have `rows` rows if that is given.
+
+    Integers stay integers. A single row of `rows` values is taken for a vector.
+    """
+    with opened(Path(os.path.expanduser(path)), progress) as source:  # noqa: PTH111 (Path's raises on ~nobody)
+        array = _read(source)
+        if array.ndim not in (1, 2):
+            raise InputError(f"Expected a vector or a 2-D block of vectors, but it has shape {array.shape}.")
+        computed = floating_type(array.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = np.ascontiguousarray(array, None if array.dtype.kind in "iu" else computed)
+        finite = np.isfinite(array)
+        if not finite.all():
+            row = np.unravel_index(finite.argmin(), array.shape)[0]
+            raise InputError(f"Row {row} (counting from 0) has a value that isn't finite.")
+        return array if rows is None else _with_rows(array, rows)
+
+
+def check_vector_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a destination that `write_vectors` would refuse, before the work is done."""
+    _suffix(Path(path))
+    check_writable(Path(path))
+
+
+def write_vectors(path: str | os.PathLike[str], array: Array) -> None:
+    """Write atomically, in the format that the suffix names, so that every value reads back exactly."""
+    path, array = Path(path), np.asarray(array)
+    check_vector_path(path)
+    if array.ndim not in (1, 2) or array.dtype.kind not in "biufc":
+        raise InputError(
+            f"Can't write {path}: an array of {array.dtype} with shape {array.shape} isn't vectors."
+        )
+    suffix = _suffix(path)
+    zipped = path.suffix.lower() == ".gz"
+    with (
+        replacing(path) as file,
+        gzip.GzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as out,
+    ):
+        if suffix == ".npy":
+            np.save(out, array, allow_pickle=False)
+            return
+        block = array if array.ndim == 2 else array[:, None]
+        # "1,5" would be one number in half the world, so only a single column is written as integers.
+        if block.dtype.kind not in "iu" or block.shape[1] > 1:
+            block = block.astype(complex if block.dtype.kind == "c" else float, copy=False)
+        for text in _matrix_market(block) if suffix == ".mtx" else _table(block, SEPARATORS[suffix]):
+            out.write(text.encode())
+
+
+def _read(source: Source) -> Array:
+    # Imported here because a peer needs none of the readers.
+    from peermv.matrices import matrix_market, numpy_files, vector_tables
+    from peermv.matrices.sniffing import identify
+
+    match identify(source):
+        case "npy":
+            return numpy_files.read_npy(source)
+        case "Matrix Market":
+            block = matrix_market.read_dense(source)
+        case "table":
+            block = vector_tables.read_block(source)
+        case kind:
+            what = "ZIP archive, such as .npz or .xlsx" if kind == "zip" else f"{kind} file"
+            raise InputError(f"It is a {what}. Save vectors as .npy, Matrix Market, text or CSV.")
+    return block[:, 0] if block.shape[1] == 1 else block
+
+
+def _with_rows(array: Array, rows: int) -> Array:
+    if len(array) == rows:
+        return array
+    if array.shape == (1, rows):
+        return array.reshape(rows)
+    cure = ""
+    if array.shape[1:] == (rows,):
+        cure = " Each vector must be a column: transpose it."
+    elif len(array) == rows + 1 and np.array_equal(np.ravel(array[0]), np.arange(array[0].size)):
+        cure = " If the first line is column numbers, as pandas writes, remove it."
+    raise InputError(f"It has {len(array):,} rows, and the matrix needs {rows:,}.{cure}")
+
+
+def _suffix(path: Path) -> str:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix and suffix not in SUFFIXES:
+        raise InputError(f"Can't write {path}: its name must end in one of {', '.join(SUFFIXES)}.")
+    return suffix
+
+
+def _matrix_market(block: Array) -> Iterator[str]:
+    field = {"c": "complex", "f": "real"}.get(block.dtype.kind, "integer")
+    yield f"%%MatrixMarket matrix array {field} general\n{block.shape[0]} {block.shape[1]}\n"
+    for column in block.T:
+        yield from _table(
+            np.stack([column.real, column.imag], 1) if field == "complex" else column[:, None], " "
+        )
+
+
+def _table(block: Array, separator: str) -> Iterator[str]:
+    spell: Any = _spell_complex if block.dtype.kind == "c" else repr
+    step = max(1, PIECE_VALUES // max(1, block.shape[1]))
+    for start in range(0, len(block), step):
+        yield "".join(separator.join(map(spell, row)) + "\n" for row in block[start : start + step].tolist())
+
+
+def _spell_complex(number: complex) -> str:
+    return f"{number.real!r}{number.imag:+}j"
