@@ -65,8 +65,11 @@ class Pool:
         yield self._team(strongest, fragments)
         if fragments < self.usable:
             closest = self._closest(fragments)
-            if not np.array_equal(closest, strongest) and self._capacity[closest].sum() >= self._needed:
+            if not np.array_equal(closest, strongest) and self.has_room(closest):
                 yield self._team(closest, fragments)
+
+    def has_room(self, peers: Array) -> bool:
+        return bool(self._capacity[np.unique(peers)].sum() >= self._needed)
 
     def overflow_bytes(self, partition: Partition, holders: Array) -> Array:
         """For each peer, by how much its fragments exceed what it accepts."""
@@ -99,7 +102,7 @@ class Pool:
     def _strongest(self, count: int) -> Array:
         usable = self._usable
         ranked = usable[np.lexsort((-self._links.uplink[usable], -self._speed[usable]))]
-        if self._capacity[ranked[:count]].sum() < self._needed:
+        if not self.has_room(ranked[:count]):
             ranked = ranked[np.argsort(-self._capacity[ranked], kind="stable")]
         return np.sort(ranked[:count])
 

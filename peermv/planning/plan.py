@@ -58,7 +58,9 @@ def partition(
         hosts = (replace(links.host(at + 1), speed=speed) for at, speed in enumerate(relative.tolist()))
         links = replace(links, peers=tuple(hosts))
     count = _whole_number("number of fragments", k)
-    chosen = plan_fragments(matrix, links, count, fragments=count, products=products, seed=seed).partition
+    chosen = plan_fragments(
+        matrix, links, count, fragments=count, products=products, seed=seed, nit=nit
+    ).partition
     chosen.seconds = time.perf_counter() - started
     return chosen
 
@@ -75,6 +77,7 @@ def plan_fragments(
     capacities: Sequence[int] | None = None,
     seed: int = 0,
     solving: bool = True,
+    nit: int | None = None,
 ) -> Plan:
     """Cut `A` for the network's hosts 1..peers, and place the fragments. The same call gives the same plan.
 
@@ -94,13 +97,14 @@ def plan_fragments(
         raise InputError(f"Give a capacity for each of the {peers} peers, not {len(capacities)}.")
     limits = None if capacities is None else np.asarray(capacities, dtype=float)
     pool = Pool(A, network, _whole_number("number of peers", peers), limits)
-    search = Search(Job(A, network, products, exchange, solving and rows == A.shape[1], seed), pool)
+    search = Search(Job(A, network, products, exchange, solving and rows == A.shape[1], seed, nit), pool)
 
     if not _is_auto(method) and not _is_auto(fragments):
         return _follow(search, pool, method, int(fragments or min(pool.usable, rows)))
     most = min(pool.usable, rows)
     counts = _counts_to_compare(most) if _is_auto(fragments) else [int(fragments or most)]
     teams = [team for count in counts for team in pool.teams(count)]
+    teams = [team for team in teams if pool.has_room(team.holders)] or teams[-1:]
     bounds_s = [search.bound_s(team) for team in teams] if len(teams) > 1 else [0.0]
     for bound_s, team in sorted(zip(bounds_s, teams, strict=True), key=operator.itemgetter(0)):
         if not search.could_win(bound_s):

@@ -32,6 +32,7 @@ class Job:
     exchange: str
     solving: bool  # whether the products may be a linear solver's
     seed: int
+    nit: int | None
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,14 @@ class Search:
         """Start from `contiguous`, and try each other method whose forecast repays it."""
         A, count = self._job.matrix, len(team.holders)
         partition = self._cut_to_fit("contiguous", team)
-        self.trials.append(self._judge(partition, team.holders, counted=False))
-        ideal, seen = self._ideal(team), [self.trials[-1].layout]
+        holders = self.place(partition, team)
+        self.trials.append(self._judge(partition, holders, counted=False))
+        seen = [self.trials[-1].layout]
+        ideal = self._ideal(team, partition)
 
         def repays(method: str) -> bool:
+            if self.best.missing_bytes:  # single rows pack more tightly than runs of them
+                return method == "balanced"
             cost_s = partition_seconds(method, A.shape[0], A.nnz, count) + measuring_seconds(
                 A.shape[0], A.nnz
             )
@@ -88,17 +93,19 @@ class Search:
         # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
         if ideal.count == 1 or not any(map(repays, _CANDIDATES)):
             return
-        self.trials[-1] = self._judge(partition, team.holders, counted=True)
+        self.trials[-1] = self._judge(partition, holders, counted=True)
         seen[0] = self.trials[-1].layout
         for method in filter(repays, _CANDIDATES):
-            trial = self._judge(self._cut_to_fit(method, team), team.holders, counted=True, first=seen[0])
-            self.trials.append(trial)
+            partition = self._cut_to_fit(method, team)
+            self.trials.append(
+                self._judge(partition, self.place(partition, team), counted=True, first=seen[0])
+            )
             if method == "rcm":
-                seen.append(trial.layout)
+                seen.append(self.trials[-1].layout)
 
     def cut(self, method: Method, count: int, shares: Array | None) -> Partition:
         job = self._job
-        partition = cut(job.matrix, count, method, speeds=shares, seed=job.seed)
+        partition = cut(job.matrix, count, method, speeds=shares, seed=job.seed, nit=job.nit)
         self.spent_s += partition_seconds(partition.method, job.matrix.shape[0], job.matrix.nnz, count)
         return partition
 
@@ -127,11 +134,15 @@ class Search:
         missing_bytes = float(self._pool.overflow_bytes(partition, holders).sum())
         return Trial(partition, holders, layout, self._total_s(layout, first), missing_bytes)
 
-    def _ideal(self, team: Team) -> Layout:
+    def _ideal(self, team: Team, reached: Partition | None = None) -> Layout:
+        """The best balance to hope for. If a cut `reached` much less, one long row may be the cause."""
         A = self._job.matrix
         peers, place = np.unique(team.holders, return_inverse=True)
         shares = np.bincount(place, team.shares)
-        return blank_layout(A, peers, shares * A.shape[0], shares * A.nnz)
+        nnz = shares * A.nnz
+        if reached is not None and (reached.loads > (1 + _NOTICEABLE) * team.shares * A.nnz).any():
+            nnz[nnz.argmax()] = max(nnz.max(), reached.lower_bound)
+        return blank_layout(A, peers, shares * A.shape[0], nnz)
 
     def _total_s(self, layout: Layout, first: Layout | None = None) -> float:
         """Distribution and the products. `job.products` is what the team's `first` cut would need."""
@@ -161,5 +172,8 @@ def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
     else:  # what it leaves of the traffic of public matrices, give or take a factor of 2
         ghosts *= 0.35 if best.count > 2 else 0.6
     hoped = with_traffic(ideal, np.full(ideal.count, ghosts), neighbours)
+    if not np.array_equal(best.peers, ideal.peers):  # memory put the fragments elsewhere
+        return hoped
+    hoped = replace(hoped, rows=best.rows)  # neither method evens out the rows
     # With as many neighbours as before, the slowest link is likely to stay in use.
     return hoped if method == "rcm" else replace(hoped, senders=best.senders, receivers=best.receivers)

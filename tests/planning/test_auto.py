@@ -50,11 +50,11 @@ def test_a_solve_on_slow_links_pays_for_a_hypergraph_but_a_series_of_products_do
 
 
 def test_a_few_long_rows_are_dealt_out_when_balance_repays():
-    lengths = [150_000, 150_000, 100_000, 100_000, 100_000, 100_000][::-1]
-    A = scipy.sparse.csr_array(np.arange(150_000) < np.array([[300_000], *zip(lengths)]), dtype=float)
+    lengths = np.array([100_000] * 4 + [400_000] * 2)
+    A = scipy.sparse.csr_array(np.arange(400_000) < lengths[:, None], dtype=float)
     slow_peers = parse_network("speeds=0.001")
-    plan = plan_fragments(A, slow_peers, 2, products=10**6)
-    assert plan.partition.max_load < peermv.partition(A, 2, "contiguous").max_load
+    assert plan_fragments(A, slow_peers, 2, products=1).partition.max_load == 600_000
+    assert peermv.partition(A, 2, "contiguous").max_load == 800_000
 
 
 def test_auto_sizes_fragments_by_speed_and_a_named_method_does_not(grid):
