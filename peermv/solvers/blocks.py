@@ -37,6 +37,14 @@ def exact_build_seconds(rows: float, entries: float) -> float:
     return 500e-6 + rows * 1e-6 + entries * 60e-9
 
 
+def incomplete_solve_seconds(rows: float, entries: float) -> float:
+    return 5e-6 + rows * 6e-9 + entries * 1e-9
+
+
+def incomplete_build_seconds(rows: float, entries: float) -> float:
+    return rows * 1e-6 + entries * 100e-9
+
+
 class ExactFactors:
     def __init__(self, block: Csr, *, symmetric: bool) -> None:
         from scipy.sparse.linalg import splu
@@ -91,7 +99,7 @@ class ExactFactors:
 
 
 def _structurally_regular(block: Csr) -> Csr:
-    """SuperLU can read out of bounds on a block whose pattern alone makes it singular."""
+    """A block whose pattern alone makes it singular is refused before any factoring."""
     from scipy.sparse.csgraph import structural_rank
 
     if structural_rank(block) < block.shape[0]:
@@ -119,8 +127,8 @@ class IncompleteFactors:
         else:
             raise PreconditionerError("A fragment's diagonal block has no stable incomplete factors")
         self.scaling: Array | None = None
-        self.cost_s = 5e-6 + rows * 6e-9 + block.nnz * words * 1e-9
-        self.build_cost_s = rows * 1e-6 + block.nnz * words * 100e-9
+        self.cost_s = incomplete_solve_seconds(rows, block.nnz * words)
+        self.build_cost_s = incomplete_build_seconds(rows, block.nnz * words)
         self.nbytes = sum(part.nbytes for part in (self._indptr, self._indices, self._pivots, self._values))
 
     def prepare(self, dtype: DTypeLike) -> None:

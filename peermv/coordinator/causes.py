@@ -1,0 +1,22 @@
+"""Why an iteration stopped short, in words for users."""
+
+from peermv.solvers import progress
+
+ROUNDING = "rounding"
+UNCONFIRMED = "unconfirmed"
+
+_WORDS = {
+    progress.MAXITER: "it reached maxiter",
+    progress.STAGNATION: "stagnation: the residual stopped falling",
+    progress.DIVERGENCE: "divergence: the residual kept growing",
+    progress.BREAKDOWN: "breakdown: it found no new direction",
+    progress.INDEFINITE: "the matrix is indefinite or singular",
+    progress.NOT_FINITE: "the numbers overflowed to infinity or NaN",
+    ROUNDING: "stagnation at the limit of double precision, which rtol is beyond for this matrix",
+    UNCONFIRMED: "stagnation: the true residual doesn't follow the solver's estimate",
+}
+
+
+def in_words(cause: str) -> str:
+    """A cause that isn't a solver's own is in words already."""
+    return _WORDS.get(cause, cause)
