@@ -2,7 +2,16 @@
 
 from peermv.partitioning.checks import parse_speeds
 from peermv.partitioning.measures import Partition, Traffic
-from peermv.partitioning.methods import METHODS, PAPER_METHODS, SPEED_AWARE, Method, builtin_name, cut
+from peermv.partitioning.methods import (
+    METHODS,
+    PAPER_METHODS,
+    SPEED_AWARE,
+    Method,
+    builtin_name,
+    cut,
+    owner_count,
+)
+from peermv.partitioning.own import load_function
 
 __all__ = [
     "METHODS",
@@ -13,5 +22,7 @@ __all__ = [
     "Traffic",
     "builtin_name",
     "cut",
+    "load_function",
+    "owner_count",
     "parse_speeds",
 ]

@@ -15,6 +15,11 @@ from peermv.partitioning.rows import clip_long_rows, fill_empty_fragments, lates
 from peermv.partitioning.trading import Fragments
 
 IMBALANCE = 0.03
+# Nets this large never shrink as the hypergraph is coarsened, so they set the running time. When they hold
+# more pins than the budget, a sample stands for them all.
+LARGE_NET_PINS = 128
+PIN_BUDGET = 150_000
+PIN_BUDGET_PER_ROW = 16
 
 
 def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
@@ -31,7 +36,7 @@ def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
     shares = weights.sum() * speeds / speeds.sum()
     caps = np.maximum(np.floor((1 + IMBALANCE) * shares), np.ceil(shares)).astype(np.int64)
     owner = np.empty(rows, dtype=np.int32)
-    owner[order] = partition_nets(nets, weights[order], caps)
+    owner[order] = partition_nets(*_thinned(nets, seed), weights[order], caps)
     fill_empty_fragments(row_loads, owner, speeds)
     return _within_balance(A.indptr, owner, speeds)
 
@@ -43,6 +48,18 @@ def _nets(A: Csr, order: Array) -> Csr:
         pins = csr_array(pins + eye_array(A.shape[0], dtype=np.bool_, format="csr"))
     nets = pins[order].tocsc().T
     return nets[np.flatnonzero(np.diff(nets.indptr) > 1)]
+
+
+def _thinned(nets: Csr, seed: int) -> tuple[Csr, Array]:
+    """The nets to partition, and how many each stands for."""
+    sizes = np.diff(nets.indptr)
+    large = np.flatnonzero(sizes > LARGE_NET_PINS)
+    stride = int(sizes[large].sum()) // max(PIN_BUDGET, PIN_BUDGET_PER_ROW * nets.shape[1]) + 1
+    counts = np.ones(len(sizes), dtype=np.int32)
+    counts[large] = 0
+    counts[np.random.default_rng(seed).permutation(large)[::stride]] = stride
+    kept = np.flatnonzero(counts)
+    return nets[kept], counts[kept]
 
 
 def _within_balance(prefix: Array, owner: Array, speeds: Array) -> Array:

@@ -24,6 +24,7 @@ class Partition:
     """
 
     def __init__(self, A: Csr, owner: Array, count: int, method: str, seconds: float = 0.0) -> None:
+        self.matrix = A
         self._indptr, self._indices = A.indptr, A.indices
         self._rows, self._columns = A.shape
         self.owner: Array = np.asarray(owner, dtype=np.int32)

@@ -14,7 +14,7 @@ from peermv.partitioning.checks import check_count, relative_speeds, whole_numbe
 from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.hypergraph import hypergraph
 from peermv.partitioning.measures import Partition
-from peermv.partitioning.own import names_own_method, own_owners
+from peermv.partitioning.own import names_own_method, own_count, own_owners
 from peermv.partitioning.paper_contiguous import fsnr, fsnz, gfsnr
 from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
 from peermv.partitioning.rcm import rcm
@@ -71,6 +71,12 @@ def builtin_name(method: object) -> str | None:
         f"Unknown method {method!r}. Choose from: auto, {', '.join(METHODS)}; "
         "or give your own, as a file of owners or as module:function."
     )
+
+
+def owner_count(method: Method, rows: int) -> int | None:
+    """How many fragments an owner array, or a file of one, has. Other methods make as many as are asked."""
+    is_auto = isinstance(method, str) and method.strip().lower() == "auto"
+    return None if is_auto or builtin_name(method) else own_count(method, rows)
 
 
 def _run(name: str, A: Csr, speeds: Array, seed: int, nit: int) -> Array:

@@ -30,7 +30,8 @@ def solve(request: bytes, threads: int) -> bytes:
     context.set_partitioning_parameters(len(caps), sum(caps) / sum(weights) - 1, mtkahypar.Objective.KM1)
     context.set_individual_target_block_weights(caps)
     context.logging = False
-    graph = library.create_hypergraph(context, len(weights), len(nets), nets, weights, [1] * len(nets))
+    net_weights = arrays["net_weights"].tolist()
+    graph = library.create_hypergraph(context, len(weights), len(nets), nets, weights, net_weights)
     del nets
     return np.array(graph.partition(context).get_partition(), dtype=np.int32).tobytes()
 

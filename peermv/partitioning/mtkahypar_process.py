@@ -20,10 +20,12 @@ from peermv.machine import usable_cores
 CHILD = Path(__file__).with_name("mtkahypar_child.py")
 
 
-def partition_nets(nets: Csr, weights: Array, caps: Array) -> Array:
+def partition_nets(nets: Csr, net_weights: Array, weights: Array, caps: Array) -> Array:
     """The block of each vertex. Each row of `nets` lists a net's vertices, and `caps` bound block weights."""
     request = io.BytesIO()
-    np.savez(request, starts=nets.indptr, pins=nets.indices, weights=weights, caps=caps)
+    np.savez(
+        request, starts=nets.indptr, pins=nets.indices, net_weights=net_weights, weights=weights, caps=caps
+    )
     command = [sys.executable, "-P", str(CHILD), str(request.tell()), str(usable_cores())]
     with (
         tempfile.TemporaryFile() as log,

@@ -24,28 +24,51 @@ FUNCTION_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<function>[^\W\d]\w*)"
 
 def names_own_method(text: str) -> bool:
     """Whether `text` is meant as a file or a function, as opposed to a misspelt method."""
-    return os.path.isfile(text) or any(mark in text for mark in "./\\:")  # noqa: PTH113 (never raises)
+    return any(mark in text for mark in "./\\:") or Path(text).is_file()
 
 
 def own_owners(A: Csr, count: int, method: object, seed: int) -> tuple[str, Array]:
     """The method's name for reports, and the checked owner of each row."""
     if isinstance(method, str | os.PathLike):
         name = os.fsdecode(method)
-        if (parts := FUNCTION_NAME.fullmatch(name)) and not Path(name).is_file():
-            with _running(name), _importing_from(Path(parts["module"]).resolve().parent):
-                owners = _find_function(parts["module"], parts["function"])(A.copy(), count, seed)
-        else:
-            owners = _read_owners(Path(name))
-    elif callable(method):
-        name = getattr(method, "__name__", type(method).__name__)
-        with _running(name):
-            owners = method(A.copy(), count, seed)  # a copy, so that the job's matrix can't be spoiled
+        method = load_function(name, Path()) if _names_function(name) else _read_owners(Path(name))
     else:
-        name, owners = "owners", method
-    source = "The owner array" if owners is method else f"The owner array from {name}"
-    return name, _checked(
-        owners.owner if isinstance(owners, Partition) else owners, A.shape[0], count, source
-    )
+        name = getattr(method, "__name__", type(method).__name__) if callable(method) else "owners"
+    if callable(method):
+        with _running(name):
+            method = method(A.copy(), count, seed)  # a copy, so that the job's matrix can't be spoiled
+    source = "The owner array" if name == "owners" else f"The owner array from {name}"
+    return name, _checked(method, A.shape[0], count, source)
+
+
+def own_count(method: object, rows: int) -> int | None:
+    """How many fragments the owners in an array or a file form, or None for a function."""
+    source = "The owner array"
+    if isinstance(method, str | os.PathLike):
+        name = os.fsdecode(method)
+        if _names_function(name):
+            return None
+        method, source = _read_owners(Path(name)), f"{source} from {name}"
+    return None if callable(method) else int(_checked(method, rows, None, source).max()) + 1
+
+
+def load_function(name: str, folder: Path) -> Callable[..., Any]:
+    """The function named `module:function` or `file.py:function`, looked for in `folder` first."""
+    parts = FUNCTION_NAME.fullmatch(name)
+    if parts is None:
+        raise InputError(f"The method {name!r} is not of the form module:function.")
+    module, function = parts.groups()
+    path = (folder / module).resolve()
+    with _running(name), _importing_from(path.parent):
+        names = runpy.run_path(str(path)) if module.endswith(".py") else vars(importlib.import_module(module))
+    found: object = names.get(function)
+    if not callable(found):
+        raise InputError(f"{module} has no function named {function!r}. Define {function}(A, k, seed) there.")
+    return found
+
+
+def _names_function(text: str) -> bool:
+    return FUNCTION_NAME.fullmatch(text) is not None and not Path(text).is_file()
 
 
 def _read_owners(path: Path) -> Array:
@@ -56,14 +79,6 @@ def _read_owners(path: Path) -> Array:
             f"The method {str(path)!r} is neither an existing file of owners nor module:function."
         )
     return read_vectors(path)
-
-
-def _find_function(module: str, function: str) -> Callable[..., Any]:
-    names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
-    found: object = names.get(function)
-    if not callable(found):
-        raise InputError(f"{module} has no function named {function!r}. Define {function}(A, k, seed) there.")
-    return found
 
 
 @contextmanager
@@ -90,25 +105,26 @@ def _running(name: str) -> Iterator[None]:
         ) from error
 
 
-def _checked(owners: object, rows: int, count: int, source: str) -> Array:
-    rule = f"It must give each of the {rows:,} rows a fragment from 0 to {count - 1:,}."
+def _checked(owners: object, rows: int, count: int | None, source: str) -> Array:
+    """The owners as int32. With no `count`, the highest of them sets it."""
+    rule = (
+        f"It must give each of the {rows:,} rows a fragment from 0 {f'to {count - 1:,}' if count else 'up'}."
+    )
     try:
-        owner = np.asarray(owners)
+        owner = np.asarray(owners.owner if isinstance(owners, Partition) else owners)
     except ValueError:  # a ragged list
         owner = np.asarray(None)
     if owner.ndim == 0 or owner.dtype.kind not in "biuf":
         raise InputError(f"{source} is not an array of numbers but a {type(owners).__name__}. {rule}")
     if owner.shape not in ((rows,), (rows, 1), (1, rows)):
         raise InputError(f"{source} has {' × '.join(f'{n:,}' for n in owner.shape)} entries. {rule}")
-    owner = owner.ravel()
-    if owner.min() == 1 and owner.max() == count:
+    owner = owner.ravel().astype(np.float64)
+    if owner.min() == 1 and count in (None, owner.max()):
         raise InputError(f"{source} counts fragments from 1. {rule} Subtract 1.")
+    count = count or int(owner.max(initial=0, where=owner < rows)) + 1
     (bad,) = (~((owner >= 0) & (owner < count) & (owner == np.floor(owner)))).nonzero()
     if len(bad):
-        raise InputError(
-            f"{source} puts row {bad[0]:,} in fragment {owner[bad[0]]:g}, "
-            f"but the number of fragments is {count:,}. {rule}"
-        )
+        raise InputError(f"{source} puts row {bad[0]:,} in fragment {owner[bad[0]]:.10g}. {rule}")
     owner = owner.astype(np.int32)
     (empty,) = (np.bincount(owner, minlength=count) == 0).nonzero()
     if len(empty):

@@ -24,7 +24,11 @@ def sorted_gfsnz(row_loads: Array, count: int, nit: int) -> Array:
 
 
 def _swap(fragments: Fragments, nit: int) -> None:
-    """Swap the rows of the heaviest and the lightest fragment that lower AIMF most, until no two do."""
+    """Swap the rows of the heaviest and the lightest fragment that lower AIMF most, until no two do.
+
+    A swap that narrows the gap between these two counts even if other fragments tie with both, for AIMF
+    then falls once those have had their turn.
+    """
     loads = fragments.loads
     for _ in range(nit):
         heaviest, lightest = int(loads.argmax()), int(loads.argmin())
@@ -33,10 +37,7 @@ def _swap(fragments: Fragments, nit: int) -> None:
         taken = fragments.offers(lightest)
         given = either_side(fragments.offers(heaviest), taken + aimf / 2)
         side, pair = divmod(int(np.abs(given - taken - aimf / 2).argmin()), len(taken))
-        after = loads.copy()
-        after[heaviest] -= given[side, pair] - taken[pair]
-        after[lightest] += given[side, pair] - taken[pair]
-        if np.ptp(after) >= aimf:
+        if not 0 < given[side, pair] - taken[pair] < aimf:
             return
         fragments.move(heaviest, lightest, given[side, pair])
         fragments.move(lightest, heaviest, taken[pair])

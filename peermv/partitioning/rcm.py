@@ -46,7 +46,7 @@ def _cuthill_mckee(graph: Csr) -> Array:
 
     # Once nodes are numbered by degree, a search in index order meets them in that order.
     by_degree = stable_order(np.diff(graph.indptr))
-    graph = graph[by_degree].tocsc().T[by_degree].tocsc().T
+    graph = graph[by_degree].tocsc().T[by_degree]
     graph.data = np.ones(graph.nnz)  # the type that SciPy's searches would otherwise each convert to
     # The graph is symmetric, so these are its plain components, found without a transpose.
     count, component = connected_components(graph, connection="strong")
