@@ -4,28 +4,44 @@ Importing Numba costs about 100 MB and a third of a second, which a peer with a 
 """
 
 import functools
+import importlib
+import inspect
+import sys
+import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_loading = threading.RLock()  # Numba's modules import each other in circles, which is safe on one thread only
+
 
 class Kernel(Generic[P, R]):
     """A function compiled on first use, cached on disk, that releases the GIL."""
 
-    def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[P, R], options: dict[str, Any], extension: str | None = None
+    ) -> None:
         self.python = function
         self._options = options
+        self._extension = extension
 
     @functools.cached_property
     def dispatcher(self) -> Any:
-        import numba
+        with _loading:
+            import numba
 
-        try:
-            return numba.njit(cache=True, nogil=True, **self._options)(self.python)
-        except RuntimeError:  # no folder for the cache is writable
-            return numba.njit(nogil=True, **self._options)(self.python)
+            from peermv.jit_cache import DiskCache
+
+            sources = [Path(inspect.getfile(self.python))]
+            if self._extension:
+                sources.append(Path(inspect.getfile(importlib.import_module(self._extension))))
+            dispatcher = numba.njit(nogil=True, **self._options)(self.python)
+            if all(source.is_file() for source in sources):
+                dispatcher._cache = DiskCache(self.python, sources)
+            return vars(self).setdefault("dispatcher", dispatcher)
 
     @property
     def _numba_type_(self) -> Any:
@@ -37,6 +53,13 @@ class Kernel(Generic[P, R]):
         return result
 
 
-def kernel(**options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]:
-    """Like `numba.njit(**options)`, without importing Numba yet."""
-    return lambda function: Kernel(function, options)
+def kernel(*, extension: str | None = None, **options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]:
+    """Like `numba.njit(**options)`, without importing Numba yet.
+
+    `extension` names a module that teaches Numba something the kernel uses.
+    """
+    return lambda function: Kernel(function, options, extension)
+
+
+def numba_is_loaded() -> bool:
+    return "numba" in sys.modules

@@ -72,11 +72,11 @@ class ScipyProduct:
     """out = block @ x."""
 
     def __init__(self, block: Csr) -> None:
-        self._arguments = (*block.shape, block.indptr, block.indices, block.data)
+        self.arguments = (*block.shape, block.indptr, block.indices, block.data)
 
     def __call__(self, x: Array, out: Array) -> None:
         out.fill(0)
-        csr_matvec(*self._arguments, x, out)
+        csr_matvec(*self.arguments, x, out)
 
 
 class ScipyGhostProduct:
@@ -85,13 +85,13 @@ class ScipyGhostProduct:
     def __init__(self, ghost: GhostBlock) -> None:
         self._ghost = ghost
         entries = ghost.entries
-        self._by_entry = None
+        self.arguments: tuple[object, ...] = ()
         if entries.nnz < 2000 + 3 * len(ghost.rows):
             rows = ghost.rows[row_of_each_entry(entries)]
-            self._by_entry = (entries.nnz, rows, entries.indices.astype(rows.dtype), entries.data)
+            self.arguments = (entries.nnz, rows, entries.indices.astype(rows.dtype), entries.data)
 
     def __call__(self, x: Array, out: Array) -> None:
-        if self._by_entry:
-            coo_matvec(*self._by_entry, x, out)
+        if self.arguments:
+            coo_matvec(*self.arguments, x, out)
         else:
             out[self._ghost.rows] += self._ghost.entries @ x
