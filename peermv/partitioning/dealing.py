@@ -19,7 +19,8 @@ def deal(row_loads: Array, loads: Array) -> Array:
     count, rows = len(loads), len(row_loads)
     # A key holds a fragment's load and its number, and sorts by both.
     keys = loads.astype(np.int64) * count + np.arange(count)
-    steps = row_loads.astype(np.int64) * count
+    steps = row_loads.astype(np.int64)
+    steps *= count
     chosen = np.empty(rows, dtype=np.int64)
     round_cost_rows = 32 + count // 16
     done = 0
@@ -30,7 +31,8 @@ def deal(row_loads: Array, loads: Array) -> Array:
                 done += _deal_round(keys, steps[done : done + count], chosen[done:])
         if done - trial_start < ROUNDS_PER_TRIAL * round_cost_rows:
             done += _deal_singly(keys, steps[done : done + ROWS_PER_HEAP_SPELL + count], chosen[done:])
-    return (chosen % count).astype(np.int32)
+    chosen %= count
+    return chosen.astype(np.int32)
 
 
 def _deal_round(keys: Array, steps: Array, chosen: Array) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from peermv.arrays import Array, Csr
+from peermv.matrices.limits import require_memory
 from peermv.partitioning.balanced import balanced, level
 from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.mtkahypar_process import partition_nets
@@ -15,6 +16,7 @@ from peermv.partitioning.rows import clip_long_rows, fill_empty_fragments, lates
 from peermv.partitioning.trading import Fragments
 
 IMBALANCE = 0.03
+BYTES_PER_ROW = 600
 # Nets this large never shrink as the hypergraph is coarsened, so they set the running time. When they hold
 # more pins than the budget, a sample stands for them all.
 LARGE_NET_PINS = 128
@@ -32,6 +34,10 @@ def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
     nets = _nets(A, order)
     if nets.nnz == 0 or len(speeds) == rows:
         return balanced(A.indptr, speeds, rows)
+    require_memory(
+        BYTES_PER_ROW * rows + nets.shape[0] * len(speeds) // 2,  # it counts each net's pins in each fragment
+        f"The hypergraph method, for {rows:,} rows in {len(speeds):,} fragments,",
+    )
     weights = clip_long_rows(row_loads, speeds)
     shares = weights.sum() * speeds / speeds.sum()
     caps = np.maximum(np.floor((1 + IMBALANCE) * shares), np.ceil(shares)).astype(np.int64)

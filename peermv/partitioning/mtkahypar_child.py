@@ -12,7 +12,6 @@ import numpy as np
 # No thread here can run while Mt-KaHyPar does, so a second process notices that the parent has gone.
 WATCHDOG = """
 import os, signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
 sys.stdin.buffer.read()
 os.kill(int(sys.argv[1]), signal.SIGTERM)
 """
@@ -37,7 +36,8 @@ def solve(request: bytes, threads: int) -> bytes:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # what an interrupt cancels is for the parent to say
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for Mt-KaHyPar to finish
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     request_bytes, threads = map(int, sys.argv[1:])
     request = sys.stdin.buffer.read(request_bytes)

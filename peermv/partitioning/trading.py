@@ -20,14 +20,15 @@ class Fragments:
     def offers(self, fragment: int) -> Array:
         """The distinct loads of a fragment's rows, ascending."""
         if fragment not in self._offers:
-            loads = np.sort(self._row_loads[self._rows[fragment]])
+            loads = np.sort(self._row_loads.take(self._rows[fragment]))
             self._offers[fragment] = np.concatenate((loads[:1], loads[1:][loads[1:] != loads[:-1]]))
         return self._offers[fragment]
 
     def move(self, giver: int, taker: int, load: int) -> None:
         """Move a row of this load."""
         rows = self._rows[giver]
-        at = int((self._row_loads[rows] == load).argmax())
+        (matches,) = (self._row_loads.take(rows) == load).nonzero()
+        at = matches[0]
         self.owner[rows[at]] = taker
         self._rows[taker] = np.concatenate((self._rows[taker], rows[at : at + 1]))
         rows[at] = rows[-1]
@@ -35,7 +36,10 @@ class Fragments:
         for fragment, sign in ((giver, -1), (taker, 1)):
             self.loads[fragment] += sign * load
             self.row_counts[fragment] += sign
-            self._offers.pop(fragment, None)
+        if len(matches) == 1:
+            self._offers.pop(giver, None)
+        if load not in self._offers.get(taker, ()):
+            self._offers.pop(taker, None)
 
 
 def either_side(ascending: Array, wanted: Array) -> Array:

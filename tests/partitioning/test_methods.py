@@ -111,7 +111,7 @@ def test_balanced_nears_the_lower_bound_with_five_rows_a_fragment():
 @pytest.mark.parametrize("entry", manifest("real"), ids=lambda entry: entry["file"])
 def test_balanced_beats_the_five_on_public_matrices(entry):
     A = peermv.load(entry["path"])
-    for count in (4, 32, 200):
+    for count in (4, 32, 128):
         assert cut(A, count, "balanced").max_load <= min(cut(A, count, m).max_load for m in PAPER_METHODS)
 
 
@@ -143,7 +143,7 @@ def test_the_matrix_is_left_alone(method):
         array.flags.writeable = False
     partition = cut(A, 4, method)
     assert partition.volume > 0 and partition.grid_traffic.volume > 0
-    assert (A != scattered(30, 30, 0.2)).nnz == 0
+    assert (scattered(30, 30, 0.2) != A).nnz == 0
 
 
 def test_cutting_loads_no_heavy_library():

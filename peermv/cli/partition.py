@@ -1,0 +1,222 @@
+"""`peermv partition`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from peermv.cli.output import format_table, print_fields, print_json, progress_bar, say
+from peermv.errors import InputError
+
+if TYPE_CHECKING:
+    from peermv.links import Network
+    from peermv.partitioning import Partition
+    from peermv.planning import Plan
+
+MOST_AUTO_FRAGMENTS = 256
+HEADINGS = {
+    "method": "method",
+    "max_load": "max load",
+    "aimf": "AIMF",
+    "rimf": "RIMF",
+    "volume": "volume",
+    "messages": "messages",
+    "busiest_traffic": "busiest",
+    "partition_seconds": "cut in",
+    "predicted_product_seconds": "a product",
+}
+
+
+def partition(
+    matrix: Annotated[
+        str, typer.Argument(metavar="MATRIX", help="A matrix file, or a generator such as poisson2d:300.")
+    ],
+    fragments: Annotated[
+        str | None,
+        typer.Option(metavar="K|auto", help="How many. --speeds or a file of owners can say it instead."),
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(
+            metavar="M",
+            help="auto, all, fsnr, gfsnr, fsnz, gfsnz, s-gfsnz, contiguous, balanced, rcm, hypergraph, "
+            "a file of owners, or module:function.",
+        ),
+    ] = "auto",
+    speeds: Annotated[
+        str | None, typer.Option(metavar="1,2,4", help="Each fragment's peer's speed. Loads follow them.")
+    ] = None,
+    network: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NET",
+            envvar="PEERMV_NETWORK",
+            help="Predict a product on these links: lan, broadband, internet, a TOML file, "
+            "or latency=20ms,bandwidth=100Mbit.",
+        ),
+    ] = None,
+    peers: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help=f"The most that --fragments auto may use: {MOST_AUTO_FRAGMENTS} with --network, "
+            "else one a core.",
+        ),
+    ] = None,
+    products: Annotated[int, typer.Option(min=1, help="How many products auto expects.")] = 1000,
+    seed: Annotated[int, typer.Option(min=0, help="For gfsnr, hypergraph and your own function.")] = 0,
+    nit: Annotated[
+        int | None, typer.Option(min=0, help="The most refinement steps. By default one a row.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each row's fragment here.")] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the pattern, the loads and the traffic: .png, .pdf or .svg."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+) -> None:
+    """Cut a matrix into fragments of rows, and measure their balance and traffic.
+
+    Example: peermv partition poisson2d:300 --fragments 8 --method all --network broadband
+    """
+    from peermv.experiments.drawing import check_figure_path
+    from peermv.experiments.partition_figure import draw_partitions
+    from peermv.links import LOCAL, parse_network
+    from peermv.machine import usable_cores
+    from peermv.matrices import check_vector_path, load, write_vectors
+    from peermv.partitioning import cut, owner_count, parse_speeds
+    from peermv.planning import plan_fragments
+
+    shares = None if speeds is None else parse_speeds(speeds)
+    methods = _methods(method, with_speeds=shares is not None)
+    count = _count(fragments, shares)
+    links = _at_speeds(parse_network(network) if network else LOCAL, shares)
+    if out:
+        if len(methods) > 1:
+            raise InputError("--out holds the owners of one method. Name one with --method, not all.")
+        check_vector_path(out)
+    if plot:
+        check_figure_path(plot)
+    with progress_bar(f"Reading {matrix}") as progress:
+        A = load(matrix, progress=progress)
+    count = count or owner_count(methods[0], A.shape[0])
+    if count is None:
+        raise InputError(
+            f"Say how many fragments: --fragments with a number from 1 to {A.shape[0]:,}, or auto."
+        )
+
+    partitions, reports = [], []
+    # A user's own method may print, which must not end up in the report.
+    with redirect_stdout(sys.stderr), progress_bar("Partitioning") as progress:
+        if isinstance(count, str) or methods == ["auto"]:
+            most = peers or (MOST_AUTO_FRAGMENTS if network else usable_cores())
+            plan = plan_fragments(
+                A,
+                links,
+                most if isinstance(count, str) else count,
+                method=methods[0] if len(methods) == 1 else "auto",
+                fragments=count,
+                products=products,
+                seed=seed,
+                nit=nit,
+            )
+            count = plan.partition.count
+            if len(methods) == 1:
+                partitions.append(plan.partition)
+                reports.append(_report(plan.partition, links if network else None, plan))
+        for name in methods[len(reports) :]:
+            partitions.append(cut(A, count, name, speeds=shares, seed=seed, nit=nit))
+            reports.append(_report(partitions[-1], links if network else None))
+            progress(len(reports) / len(methods))
+    if out:
+        write_vectors(out, partitions[0].owner)
+    if plot:
+        draw_partitions(partitions, f"{Path(matrix).name}, K = {count:,}", plot)
+    if as_json:
+        print_json(reports)
+    else:
+        _print_reports(reports)
+
+
+def _methods(method: str, *, with_speeds: bool) -> list[str]:
+    from peermv.partitioning import METHODS, SPEED_AWARE, builtin_name
+
+    match method.strip().lower():
+        case "all" if with_speeds:
+            say("The paper's five methods can't take --speeds, so they are left out.")
+            return list(SPEED_AWARE)
+        case "all":
+            return list(METHODS)
+        case "auto":
+            return ["auto"]
+    return [builtin_name(method) or method]
+
+
+def _count(fragments: str | None, speeds: list[float] | None) -> int | str | None:
+    if fragments is None or fragments.strip().lower() == "auto":
+        return len(speeds) if speeds else fragments and "auto"
+    if not (fragments.strip().isdecimal() and int(fragments) > 0):
+        raise InputError(f"--fragments must be a whole number, 1 or more, or auto, but is {fragments!r}.")
+    if speeds and len(speeds) != int(fragments):
+        raise InputError(f"There are {len(speeds)} speeds for {fragments} fragments. Give one a fragment.")
+    return int(fragments)
+
+
+def _at_speeds(network: "Network", speeds: list[float] | None) -> "Network":
+    """The network with its peers at these speeds, the fastest being the reference machine."""
+    from msgspec.structs import replace
+
+    from peermv.partitioning.checks import relative_speeds
+
+    if speeds is None:
+        return network
+    relative = relative_speeds(speeds, len(speeds)).tolist()
+    return replace(network, peers=tuple(replace(network.host(i), speed=s) for i, s in enumerate(relative, 1)))
+
+
+def _report(partition: "Partition", network: "Network | None", plan: "Plan | None" = None) -> dict[str, Any]:
+    from peermv.planning import predict
+
+    report = {
+        "method": partition.method,
+        "rows": partition.matrix.shape[0],
+        "cols": partition.matrix.shape[1],
+        "nnz": partition.matrix.nnz,
+        "fragments": partition.count,
+        "max_load": partition.max_load,
+        "lower_bound": partition.lower_bound,
+        "aimf": partition.aimf,
+        "rimf": partition.rimf,
+        "volume": partition.volume,
+        "messages": partition.messages,
+        "busiest_traffic": partition.busiest_traffic,
+        "partition_seconds": partition.seconds,
+        "loads": partition.loads,
+    }
+    if network:
+        prediction = predict(
+            partition, network, plan and plan.holders, itemsize=partition.matrix.dtype.itemsize
+        )
+        report["network"] = network.name
+        report["predicted_product_seconds"] = prediction.product_s["direct"]
+        report["predicted_distribute_seconds"] = prediction.distribute_s
+        report["predicted_seconds_by_exchange"] = prediction.product_s
+    if plan:
+        report["why"] = plan.reason
+    return report
+
+
+def _print_reports(reports: list[dict[str, Any]]) -> None:
+    from peermv.links import format_seconds
+
+    first = reports[0]
+    shared = ("rows", "cols", "nnz", "fragments", "lower_bound", "network", "why")
+    print_fields({key.replace("_", " "): first[key] for key in shared if key in first})
+    keys = [key for key in HEADINGS if key in first]
+    rows = [
+        [format_seconds(report[key]) if key.endswith("seconds") else report[key] for key in keys]
+        for report in ({**report, "rimf": f"{report['rimf']:.4f}"} for report in reports)
+    ]
+    print(format_table([HEADINGS[key] for key in keys], rows))

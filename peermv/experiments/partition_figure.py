@@ -1,0 +1,112 @@
+"""The picture of a partition: the sparsity pattern by fragment, the loads, and who sends to whom."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.experiments.drawing import COLOURS, new_figure, plain, save_figure
+from peermv.partitioning import Partition
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Fewer cells than a panel has pixels, so that none vanishes when it is drawn.
+MOST_CELLS = 320
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def draw_partitions(partitions: Sequence[Partition], title: str, path: Path) -> None:
+    """Draw three panels for each partition, and save them as the suffix of `path` says."""
+    from matplotlib.ticker import MaxNLocator
+
+    figure = new_figure(13, 0.4 + 4.2 * len(partitions))
+    figure.suptitle(plain(title, 120), fontsize="x-large")
+    for partition, panels in zip(partitions, figure.subplots(len(partitions), 3, squeeze=False), strict=True):
+        colours = _fragment_colours(partition.count)
+        _draw_pattern(panels[0], partition, colours)
+        _draw_loads(panels[1], partition, colours)
+        _draw_traffic(panels[2], partition)
+        for panel in panels:
+            for axis in (panel.xaxis, panel.yaxis):
+                axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
+                axis.set_major_formatter("{x:,.0f}")
+    save_figure(figure, path)
+
+
+def _fragment_colours(count: int) -> Array:
+    """An RGB row for each fragment. Neighbours differ clearly, however many there are."""
+    from matplotlib import colormaps
+    from matplotlib.colors import to_rgba_array
+
+    if count <= len(COLOURS):
+        return to_rgba_array(list(COLOURS[:count]))[:, :3]
+    return np.asarray(colormaps["turbo"](0.05 + 0.9 * (np.arange(count) * GOLDEN_RATIO % 1)))[:, :3]
+
+
+def _cell_of(index: Array, size: int) -> Array:
+    return index.astype(np.int64) * min(size, MOST_CELLS) // size
+
+
+def _draw_pattern(panel: "Axes", partition: Partition, colours: Array) -> None:
+    A = partition.matrix
+    rows, columns = A.shape[0], max(A.shape[1], 1)
+    image = np.ones((min(rows, MOST_CELLS), min(columns, MOST_CELLS), 3))
+    bounds = np.searchsorted(_cell_of(np.arange(rows), rows), np.arange(len(image) + 1))
+    for line, first, last in zip(image, bounds[:-1], bounds[1:], strict=True):
+        owners = partition.owner[first:last].repeat(np.diff(A.indptr[first : last + 1]))
+        line[_cell_of(A.indices[A.indptr[first] : A.indptr[last]], columns)] = colours[owners]
+    panel.imshow(
+        image, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), aspect="auto", interpolation="nearest"
+    )
+    name = f"{partition.method}: entries by fragment"
+    panel.set(title=plain(name, 45), xlabel="column", ylabel="row")
+
+
+def _draw_loads(panel: "Axes", partition: Partition, colours: Array) -> None:
+    from matplotlib.collections import PolyCollection
+
+    # One collection, because thousands of separate bars take seconds to draw.
+    half_width = 0.4 if partition.count <= 64 else 0.5
+    across = np.arange(partition.count)[:, None] + half_width * np.array([-1, -1, 1, 1])
+    up = partition.loads[:, None] * np.array([0, 1, 1, 0])
+    bars = list(np.stack((across, up), axis=2))
+    panel.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0, antialiaseds=False))
+    bound = partition.lower_bound
+    panel.axhline(bound, color="black", linestyle="--", linewidth=1, label=f"lower bound on ML: {bound:,}")
+    panel.legend(loc="upper right", frameon=False)
+    panel.set(
+        title=f"ML {partition.max_load:,}, AIMF {partition.aimf:,}, RIMF {partition.rimf:.4g}",
+        xlabel="fragment",
+        ylabel="load (stored entries)",
+        xlim=(-0.6, partition.count - 0.4),
+        ylim=(0, 1.15 * max(partition.max_load, 1)),
+    )
+
+
+def _draw_traffic(panel: "Axes", partition: Partition) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    count, sent = partition.count, partition.traffic.tocoo()
+    group = -(-count // MOST_CELLS)
+    cells = np.zeros((-(-count // group),) * 2)
+    np.add.at(cells, (sent.row // group, sent.col // group), sent.data)
+    edge = len(cells) * group - 0.5
+    image = panel.imshow(
+        np.where(cells > 0, cells, np.nan),
+        cmap="viridis_r",
+        vmin=0,
+        vmax=max(cells.max(), 1),
+        extent=(-0.5, edge, edge, -0.5),
+        aspect="auto",
+        interpolation="nearest",
+    )
+    label = "entries of x" + (f", summed over {group} × {group} fragments" if group > 1 else "")
+    panel.figure.colorbar(image, ax=panel, label=label, ticks=MaxNLocator(6, integer=True))
+    panel.set(
+        title=f"volume {partition.volume:,}, messages {partition.messages:,}",
+        xlabel="receiving fragment",
+        ylabel="sending fragment",
+    )
