@@ -161,7 +161,7 @@ class _Timeline:
 def random_faults(peers: int, seed: int, horizon_s: float, longest_s: float = 60.0) -> Faults:
     """Faults of every kind that begin within `horizon_s`, last up to `longest_s`, and leave a survivor."""
     rng = random.Random(f"random faults {seed}")
-    script = []
+    script: list[Incident] = []
     alive = list(range(1, peers + 1))
     for at_s in sorted(rng.uniform(0, horizon_s) for _ in range(rng.randint(1, 8))):
         if script and rng.random() < 0.3:  # on the heels of the last one, to strike during its recovery

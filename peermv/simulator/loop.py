@@ -10,11 +10,12 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, TypeVarTuple
 
 from peermv.errors import JobError
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _UNWINDING_ROUNDS = 10_000
 
@@ -89,7 +90,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def is_running(self) -> bool:
         return self._driving
 
-    def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:
+    def call_soon(
+        self, callback: Callable[[*Args], object], *args: *Args, context: contextvars.Context | None = None
+    ) -> Any:
         call = _Call(None, callback, args, context)
         self._calls.append(call)
         return call
@@ -97,12 +100,20 @@ class VirtualLoop(asyncio.BaseEventLoop):
     call_soon_threadsafe = call_soon  # appending to a deque is atomic, and the loop never sleeps
 
     def call_later(
-        self, delay: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+        self,
+        delay: float,
+        callback: Callable[[*Args], object],
+        *args: *Args,
+        context: contextvars.Context | None = None,
     ) -> Any:
         return self.call_at(self._now_s + delay, callback, *args, context=context)
 
     def call_at(
-        self, when: float, callback: Any, *args: Any, context: contextvars.Context | None = None
+        self,
+        when: float,
+        callback: Callable[[*Args], object],
+        *args: *Args,
+        context: contextvars.Context | None = None,
     ) -> Any:
         call = _Call(when, callback, args, context)
         heapq.heappush(self._timers, (when, next(self._timer_numbers), call))
@@ -118,7 +129,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         task.add_done_callback(self._tasks.pop)
         return task
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> NoReturn:
+    def run_in_executor(self, executor: Any, func: Callable[[*Args], T], *args: *Args) -> NoReturn:
         raise RuntimeError("A simulation has no threads. Run heavy work through `World.compute`.")
 
     def stall(self, process: Process) -> None:
@@ -133,7 +144,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._calls.extend(process.held)
             process.held.clear()
 
-    def run_until_complete(self, future: Awaitable[T]) -> T:
+    def run_until_complete(self, future: Awaitable[T]) -> T:  # type: ignore[override]  # no generators
         if self._driving or self.is_closed():
             raise RuntimeError("The simulation is already running, or closed.")
         awaited = asyncio.ensure_future(future, loop=self)
