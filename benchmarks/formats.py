@@ -7,6 +7,7 @@ Matrices named there join the comparison of `auto` with the fastest format.
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -74,9 +75,7 @@ def compare_halves():
         ratios = [scipy_s / tuned_s, fragment.nbytes / half_bytes, *growth]
         rows.append([source, fragment.format, *(f"{value:.2f}" for value in times_ms + ratios)])
     print("Half of each matrix on one thread. Times are in ms, and growth is from a matrix a tenth the size.")
-    print(
-        "Targets: a stencil product in at most 0.8 ms; held at most 3x CSR; growth at most 12x, or the cache's."
-    )
+    print("Targets: stencil product <= 0.8 ms; held <= 3x CSR; growth <= 12x, unless the cache explains it.")
     columns = ["matrix", "format", "build", "product", "predicted", "SciPy", "speed", "held/CSR"]
     print(format_table([*columns, "bytes growth", "time growth", "SciPy's growth"], rows))
 
@@ -110,7 +109,7 @@ def compare_choices(sources):
 def scipy_seconds(matrix):
     product = ScipyProduct(matrix)
     x, out = np.ones(matrix.shape[1], matrix.dtype), np.empty(matrix.shape[0], matrix.dtype)
-    return interleaved_seconds(lambda: product(x, out))[0]
+    return min(timeit.repeat(lambda: product(x, out), number=1, repeat=300))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """A fragment's own and ghost blocks in CSR, and their products without Numba."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 # The loops behind SciPy's `@`. Called directly they add into an existing vector and skip 5 µs of checks.
-from scipy.sparse._sparsetools import coo_matvec, csr_matvec  # type: ignore[import-not-found]
+from scipy.sparse._sparsetools import coo_matvec, csr_matvec
 
 from peermv.arrays import Array, Csr
 
@@ -48,9 +49,9 @@ def _block(data: Array, indices: Array, indptr: Array, columns: int) -> Csr:
     index_type = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
     block = scipy.sparse.csr_array(
         (
-            np.require(data, None, "CAW"),
-            np.require(indices, index_type, "CAW"),
-            np.require(indptr, index_type, "CAW"),
+            np.require(data, None, ("C", "A", "W")),
+            np.require(indices, index_type, ("C", "A", "W")),
+            np.require(indptr, index_type, ("C", "A", "W")),
         ),
         shape=shape,
     )
@@ -85,13 +86,14 @@ class ScipyGhostProduct:
     def __init__(self, ghost: GhostBlock) -> None:
         self._ghost = ghost
         entries = ghost.entries
-        self.arguments: tuple[object, ...] = ()
+        self.arguments: tuple[Any, ...] = ()
         if entries.nnz < 2000 + 3 * len(ghost.rows):
             rows = ghost.rows[row_of_each_entry(entries)]
             self.arguments = (entries.nnz, rows, entries.indices.astype(rows.dtype), entries.data)
 
     def __call__(self, x: Array, out: Array) -> None:
         if self.arguments:
-            coo_matvec(*self.arguments, x, out)
+            count, rows, columns, values = self.arguments
+            coo_matvec(count, rows, columns, values, x, out)
         else:
             out[self._ghost.rows] += self._ghost.entries @ x

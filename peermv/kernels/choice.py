@@ -20,7 +20,7 @@ _PRODUCTS_TO_CONVERT = 30  # a conversion takes up to ten products, and saves a 
 _PRODUCTS_A_CONTENDER = 150  # converting and timing one takes about 15: a tenth of the job
 _MAX_CONTENDERS = 3
 _CLOSE = 1.6  # predictions can't rank formats that are within this ratio
-_DECISIVE = 0.6  # no format with indices gets this far below CSR on a matrix that needs none
+_DECISIVE = 0.75  # of CSR's time: no format with indices beats one without that gets below this
 _TRIAL_S = 2e-3
 
 
@@ -33,14 +33,21 @@ def repays_numba(nnz: int, product_s: float, products: int, timed: bool) -> bool
 
 def plan_named(name: str, block: Csr, threads: int) -> Plan:
     """The plan of a format that the user asked for, unless it would blow up."""
+    from peermv.machine import available_memory_bytes
+
     plan = plan_format(name, block, threads)
-    if plan.nbytes > max(_MAX_GROWTH * csr_bytes(block), _ALWAYS_ALLOWED_BYTES):
-        raise InputError(
-            f"The {name} format doesn't suit this matrix: a block of {block.nnz:,} entries would take "
-            f"{plan.nbytes / 1e6:,.0f} MB, {plan.nbytes / csr_bytes(block):,.0f} times as much as in csr. "
-            "Use the format auto, or see what fits with `peermv formats`."
-        )
-    return plan
+    if name == "csr" or plan.nbytes <= _ALWAYS_ALLOWED_BYTES:
+        return plan
+    if plan.nbytes > _MAX_GROWTH * csr_bytes(block):
+        excess = f"{plan.nbytes / csr_bytes(block):,.0f} times as much as in csr"
+    elif plan.nbytes > available_memory_bytes():
+        excess = "more memory than is free"
+    else:
+        return plan
+    raise InputError(
+        f"The {name} format doesn't suit this matrix: a block of {block.nnz:,} entries would take "
+        f"{plan.nbytes / 1e6:,.0f} MB, {excess}. Use the format auto, or see what fits with `peermv formats`."
+    )
 
 
 def choose(block: Csr, products: int, threads: int, timed: bool) -> tuple[str, CompiledProduct]:

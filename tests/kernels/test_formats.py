@@ -175,3 +175,9 @@ def test_a_format_that_would_blow_up_is_refused_before_it_allocates(format):
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < 10 * csr_bytes(matrix)
+
+
+def test_a_format_that_exceeds_the_free_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("peermv.machine.available_memory_bytes", lambda: 10**6)
+    with pytest.raises(InputError, match="more memory than is free"):
+        fragment(grid(700, 700), format="dia")

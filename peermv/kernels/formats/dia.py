@@ -39,9 +39,17 @@ def plan(block: Csr) -> Plan:
         work_before = np.append(0, (np.diff(starts) * (ends - begins + 1)).cumsum())
         return Stored(_multiply, (starts, begins, ends, offsets, origins, values), work_before, padded=True)
 
-    return Plan(
-        nbytes, predict_product(block, nbytes, 0.2 * cells + 0.3 * rows + 8 * len(offsets) ** 2), convert
-    )
+    unique_cells = int((bottoms - tops)[offsets >= 0].sum()) if _looks_symmetric(block) else cells
+    outside_strips = min(cells, 8 * len(offsets) ** 2)
+    compute_ns = 0.25 * cells + 0.3 * rows + outside_strips
+    return Plan(nbytes, predict_product(block, unique_cells * block.dtype.itemsize, compute_ns), convert)
+
+
+def _looks_symmetric(block: Csr) -> bool:
+    """Judged by a corner, which is enough for a prediction."""
+    size = min(*block.shape, 200)
+    corner = block[:size, :size].toarray()
+    return np.array_equal(corner, corner.T)
 
 
 def _origins(tops: Array, bottoms: Array) -> Array:

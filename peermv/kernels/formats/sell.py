@@ -24,19 +24,18 @@ _AHEAD = 512  # entries between the one being prefetched and the one being read
 class _Shape(NamedTuple):
     window_rows: int  # a power of two
     panel_bits: int
-    entry_ns: float
 
 
 # Entries near each other: sorting only a few rows keeps their part of x in the first-level cache.
-_LOCAL = _Shape(512, 16, 0.48)
+_LOCAL = _Shape(512, 16)
 # Entries anywhere: a panel of x and a window of out share the second-level cache.
-_SCATTERED = _Shape(65536, 14, 0.9)
+_SCATTERED = _Shape(65536, 14)
 
 
 def plan(block: Csr, threads: int = 1, *, adding: bool = False) -> Plan:
     """With `adding`, the kernel adds to `out`."""
     columns = block.shape[1]
-    (window_rows, panel_bits, entry_ns), origins = _windows(block, threads)
+    (window_rows, panel_bits), origins = _windows(block, threads)
     keys_per_window = ((columns >> panel_bits) + 2) * _MAX_PIECE
     piece_groups = np.empty(block.nnz, block.indices.dtype)
     keys, counts = np.empty((2, min(block.nnz, len(origins) * keys_per_window)), np.int64)
@@ -69,14 +68,14 @@ def plan(block: Csr, threads: int = 1, *, adding: bool = False) -> Plan:
         piece_rows, piece_columns = np.empty(pieces, np.uint16), np.empty(block.nnz, np.uint16)
         values = np.full(_SLICE, block.data[0]) if uniform else np.empty_like(block.data)
         stored = (table, piece_rows, piece_columns, values, int(not uniform))
-        source = (block.indptr, block.indices, block.data)
-        _fill(*source, window_rows, piece_groups, np.argsort(order), np.zeros(groups, np.int64), *stored)
+        sorted_group, filled = np.argsort(order), np.zeros(groups, np.int64)
+        _fill(
+            block.indptr, block.indices, block.data, window_rows, piece_groups, sorted_group, filled, *stored
+        )
         first_groups = np.searchsorted(windows, np.arange(len(origins) + 1))
         return Stored(_multiply, (adding, window_rows, first_groups, *stored), entries_before[first_groups])
 
-    return Plan(
-        nbytes, predict_product(block, nbytes, entry_ns * block.nnz + 0.7 * pieces + 10 * groups), convert
-    )
+    return Plan(nbytes, predict_product(block, nbytes, 0.5 * block.nnz + 1.4 * pieces + 10 * groups), convert)
 
 
 def _windows(block: Csr, threads: int) -> tuple[_Shape, Array]:
