@@ -84,12 +84,16 @@ class ExactFactors:
 
     @np.errstate(all="ignore")
     def _require_accuracy(self, block: Csr) -> None:
-        """Rounding hides most zero pivots, but then the factors can't recover a known solution."""
-        units = np.sqrt(abs(block).max(axis=0).toarray())
+        """Rounding hides most zero pivots, but then the factors can't recover a known solution.
+
+        Its entries are tried in the units that suit badly scaled rows, columns, or both alike.
+        """
         known = random_vector(np.arange(block.shape[0]), 0, 0) + 2.0
-        error = self._factors.solve(block @ (known / units)) * units - known
-        if not np.abs(error).max() <= _MAX_SOLVE_ERROR:
-            raise PreconditionerError(_SINGULAR)
+        for units in (1.0, abs(block).max(axis=0).toarray(), np.sqrt(np.abs(block.diagonal()))):
+            error = self._factors.solve(block @ (known / units)) * units - known
+            if np.abs(error).max() <= _MAX_SOLVE_ERROR:
+                return
+        raise PreconditionerError(_SINGULAR)
 
     def _require_definite(self) -> None:
         pivots = self._factors.U.diagonal().real

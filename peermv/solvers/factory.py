@@ -3,7 +3,8 @@
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.solvers import cg, specs
+from peermv.solvers import cg_passes, specs
+from peermv.solvers.cg import ConjugateGradients
 from peermv.solvers.bicgstab import StabilizedBiconjugateGradients
 from peermv.solvers.dominant import BASIS_SIZE, DominantEigensolver
 from peermv.solvers.gmres import GeneralizedMinimalResidual
@@ -17,7 +18,7 @@ from peermv.solvers.space import Solver, Space
 def create_solver(spec: specs.Spec, space: Space, inputs: dict[str, Array]) -> Solver:
     match spec:
         case specs.Cg():
-            return cg.ConjugateGradients(spec, space, inputs["b"])
+            return ConjugateGradients(spec, space, inputs["b"])
         case specs.PipeCg():
             return PipelinedConjugateGradients(spec, space, inputs["b"])
         case specs.BiCgStab():
@@ -58,5 +59,7 @@ def vectors_needed(spec: specs.Spec) -> int:
 def warm_up() -> None:
     """Compile the passes of CG, the usual solver, into the disk cache."""
     vector = np.zeros(0)
-    for fused_pass, count in ((cg.UPDATE, 4), (cg.MEASURE, 3), (cg.UPDATE_SCALED, 5), (cg.MEASURE_SCALED, 4)):
-        fused_pass.compile_for(*[vector] * count)
+    cg_passes.UPDATE.compile_for(*[vector] * 4)
+    cg_passes.MEASURE.compile_for(*[vector] * 2)
+    cg_passes.UPDATE_SCALED.compile_for(*[vector] * 5)
+    cg_passes.MEASURE_SCALED.compile_for(*[vector] * 3)

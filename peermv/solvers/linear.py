@@ -16,7 +16,7 @@ from peermv.solvers.vectors import zero_vectors
 
 # CG's residual grows by at most the root of the condition number, and no method recovers from more.
 MAX_GROWTH = 1e8
-_CHEAP_COPY_ROWS = 50_000
+CHEAP_COPY_ROWS = 50_000
 
 
 class LinearSolver(Progress, ABC):
@@ -29,7 +29,7 @@ class LinearSolver(Progress, ABC):
         self._x, self._best_x = self._vectors(2)
         self._best_residual = math.inf
         # A long x is copied only when the residual has halved: some thirty times in a solve.
-        self._worth_keeping = 1.0 if space.size <= _CHEAP_COPY_ROWS else 0.5
+        self._worth_keeping = 1.0 if space.size <= CHEAP_COPY_ROWS else 0.5
 
     @abstractmethod
     async def _begin(self, saved: dict[str, Array]) -> None: ...
@@ -70,11 +70,11 @@ class LinearSolver(Progress, ABC):
             np.subtract(self._b, out, out=out)
         out *= self._b_scale
 
-    def _observe(self, squared_norm: float) -> None:
-        """Take in ‖r‖² of the present x."""
+    def _observe(self, squared_norm: float, *, x_is_whole: bool = True) -> None:
+        """Take in ‖r‖² of this iteration."""
         residual = math.sqrt(abs(squared_norm)) / self._b_norm
         self._judge(residual)
-        if residual < self._best_residual * self._worth_keeping and self.ending != CONVERGED:
+        if residual < self._best_residual * self._worth_keeping and x_is_whole and self.ending != CONVERGED:
             self._best_residual = residual
             self._best_x[:] = self._x
         elif residual > self._best_residual * MAX_GROWTH and self.ending in (None, MAXITER):

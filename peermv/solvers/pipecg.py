@@ -17,8 +17,8 @@ from peermv.solvers.passes import Pass, Sums, as_real, fused
 from peermv.solvers.specs import ANSWER
 
 # A replacement takes four delays.
-_MIN_REPLACEMENT_GAP = 30
-_MAX_DRIFT = 1e-9
+_MIN_REPLACEMENT_GAP = 40
+_MAX_DRIFT = 1e-11
 
 
 class PipelinedConjugateGradients(LinearSolver):

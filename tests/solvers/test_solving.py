@@ -1,0 +1,246 @@
+"""The driver of a solve: its choices, its fallbacks, and what it says when there is no answer."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from peermv.coordinator.solving import solve
+from peermv.errors import InputError
+from peermv.links import LOCAL, parse_network
+from peermv.matrices import load
+from peermv.partitioning import cut
+from peermv.planning.solver_choice import SolverChoice
+from peermv.solvers import SOLVERS, PreconditionerError
+from peermv.solvers.traits import MatrixTraits
+from tests.shared import manifest
+from tests.solvers.holders import MemoryRunner
+from tests.solvers.problems import (
+    convection,
+    graph_laplacian,
+    hermitian,
+    laplacian_1d,
+    random_b,
+    shifted_poisson,
+    true_residual,
+)
+
+SOLVABLE = [
+    entry
+    for entry in manifest("real")
+    if entry["spd"] or entry["file"].split(".")[0] in ("sherman5", "add32", "young1c")
+]
+
+
+@pytest.mark.parametrize("entry", SOLVABLE, ids=lambda entry: entry["file"])
+async def test_public_matrices_with_defaults(entry):
+    matrix = load(entry["path"])
+    for fragments, b in ((2, random_b(matrix)), (8, matrix @ np.ones(entry["rows"]))):
+        result = await solve(MemoryRunner(matrix, fragments), b)
+        assert result.converged and true_residual(matrix, b, result.x) <= 1e-8
+
+
+def first_choice(matrix, fragments, network, exchange="direct"):
+    choice = SolverChoice(MatrixTraits(matrix), cut(matrix, fragments, "contiguous"), network, exchange)
+    attempt = choice.attempts("auto", "auto")[0]
+    return attempt.solver, attempt.preconditioner
+
+
+def test_auto_follows_the_matrix_and_the_links():
+    internet, mesh = parse_network("internet"), load("poisson2d:300")
+    assert first_choice(mesh, 2, LOCAL) == ("cg", "none")
+    assert first_choice(load("diffusion2d:100"), 2, LOCAL) == ("cg", "jacobi")
+    assert first_choice(hermitian(10), 2, LOCAL) == ("cg", "jacobi")
+    assert first_choice(mesh, 32, internet) == ("pipecg", "block")
+    assert first_choice(mesh, 32, internet, "star")[0] == "cg"
+    assert first_choice(convection(50), 8, internet) == ("gmres", "block")
+    assert first_choice(laplacian_1d(50_000), 2, LOCAL) == ("cg", "block")
+    assert first_choice((1 + 1j) * mesh, 2, LOCAL)[0] in ("gmres", "bicgstab")
+
+
+async def test_block_takes_over_when_jacobi_crawls(monkeypatch):
+    monkeypatch.setattr("peermv.planning.solver_choice._ALLOWANCE", 0.01)
+    matrix = load("diffusion2d:30")
+    runner = MemoryRunner(matrix)
+    result = await solve(runner, random_b(matrix))
+    assert result.converged and [spec.preconditioner for spec in runner.specs] == ["jacobi", "block"]
+
+
+@pytest.mark.parametrize("network", ["local", "internet"])
+async def test_auto_moves_on_from_cg_when_the_matrix_is_indefinite(network):
+    matrix = shifted_poisson(15, 0.9)
+    result = await solve(MemoryRunner(matrix, 4, network=parse_network(network)), random_b(matrix))
+    assert result.converged and result.solver in ("gmres", "bicgstab")
+
+
+@pytest.mark.parametrize("solver", ["cg", "pipecg"])
+async def test_a_named_cg_is_not_replaced(solver):
+    for matrix, cause in ((shifted_poisson(15, 0.9), "indefinite"), (convection(6, wind=30), "symmetric")):
+        result = await solve(MemoryRunner(matrix), random_b(matrix), solver=solver)
+        assert (result.converged, result.solver) == (False, solver) and cause in result.reason
+        assert result.residual <= 1
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        np.array([[0.0, 1.0], [1.0, 0.0]]),
+        np.roll(np.eye(12), 1, axis=1),
+        sp.diags_array([-1.0, 1.0], offsets=[-1, 1], shape=(30, 30)),
+        sp.block_array([[laplacian_1d(20), sp.eye_array(20, 5)], [sp.eye_array(5, 20), None]]),
+    ],
+    ids=["swap", "cycle", "skew", "saddle"],
+)
+async def test_zero_diagonals_and_singular_blocks(matrix):
+    b = random_b(matrix)
+    result = await solve(MemoryRunner(matrix), b)
+    assert result.converged and true_residual(matrix, b, result.x) <= 1e-8
+    with pytest.raises(PreconditionerError, match="zero on its diagonal"):
+        await solve(MemoryRunner(matrix), b, preconditioner="jacobi")
+
+
+async def test_a_named_block_that_is_singular():
+    with pytest.raises(PreconditionerError, match="singular"):
+        await solve(MemoryRunner(np.roll(np.eye(12), 1, axis=1)), np.ones(12), preconditioner="block")
+
+
+@pytest.mark.parametrize("fragments", [1, 3])
+async def test_singular_systems(fragments):
+    matrix = graph_laplacian(6)
+    b = random_b(matrix)
+    runner = MemoryRunner(matrix, fragments, network=parse_network("internet"))
+    assert (await solve(runner, b - b.mean())).converged
+    result = await solve(runner, b + 1, maxiter=1500)
+    assert not result.converged and 0.1 < result.residual < 1
+    assert result.residual == pytest.approx(true_residual(matrix, b + 1, result.x))
+
+
+@pytest.mark.parametrize("solver", ["auto", *SOLVERS])
+async def test_the_zero_matrix(solver):
+    result = await solve(MemoryRunner(sp.csr_array((4, 4))), np.ones(4), solver=solver)
+    assert not result.converged and result.residual == 1 and not result.x.any()
+    assert "singular" in result.reason
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("rtol", [1e-19, 0])
+async def test_a_tolerance_beyond_double_precision(solver, rtol):
+    matrix = load("diffusion2d:8")
+    result = await solve(MemoryRunner(matrix), random_b(matrix), solver=solver, rtol=rtol)
+    assert not result.converged and "double precision" in result.reason
+    assert result.residual < 1e-14 and result.iterations < 1000
+
+
+async def test_an_answer_beyond_the_range_of_doubles():
+    matrix = load("poisson2d:3")
+    for of_a in (1e200, 1e-200):
+        result = await solve(MemoryRunner(of_a * matrix), np.ones(9) / of_a)
+        assert not result.converged and np.isfinite(result.x).all()
+
+
+@pytest.mark.parametrize("solver", ["auto", *SOLVERS])
+async def test_maxiter_bounds_the_total_and_the_best_x_is_kept(solver):
+    matrix = shifted_poisson(12, 0.9) if solver == "auto" else load("diffusion2d:12")
+    b, residuals = random_b(matrix), []
+    for maxiter in range(15):
+        result = await solve(MemoryRunner(matrix), b, solver=solver, preconditioner="none", maxiter=maxiter)
+        assert (result.converged, result.iterations) == (False, maxiter)
+        assert result.residual == pytest.approx(true_residual(matrix, b, result.x))
+        residuals.append(result.residual)
+    assert "maxiter" in result.reason and residuals[-1] < 1
+    assert (np.diff(residuals) <= 1e-12).all()
+
+
+async def test_zero_b_and_good_starts_need_no_iteration():
+    matrix = load("poisson2d:5")
+    runner, ones = MemoryRunner(matrix), np.ones(25)
+    result = await solve(runner, np.zeros(25), x0=ones)
+    assert result.converged and result.residual == 0 and not result.x.any()
+    result = await solve(runner, matrix @ ones, x0=ones)
+    assert result.converged and result.iterations == 0 and result.x is not ones and not runner.specs
+
+
+async def test_a_start_helps_and_a_wild_one_does_no_harm():
+    matrix = load("diffusion2d:12")
+    runner, b = MemoryRunner(matrix), random_b(matrix)
+    cold = await solve(runner, b)
+    assert (await solve(runner, b, x0=cold.x * (1 + 1e-5))).iterations < cold.iterations
+    assert (await solve(runner, b, x0=np.full(144, 1e250))).converged
+
+
+async def test_many_columns():
+    matrix = load("diffusion2d:8")
+    block = np.column_stack([random_b(matrix), np.zeros(64), 1e-30 * random_b(matrix, 1)])
+    runner = MemoryRunner(matrix)
+    result, singles = await solve(runner, block), [await solve(runner, b) for b in block.T]
+    assert result.converged and result.iterations == sum(single.iterations for single in singles)
+    assert result.residual == max(single.residual for single in singles)
+    np.testing.assert_array_equal(result.x, np.column_stack([single.x for single in singles]))
+    assert (await solve(runner, block[:, :1])).x.shape == (64, 1)
+    assert (await solve(runner, block[:, :0])).x.shape == (64, 0)
+    cut_short = await solve(runner, block[:, 1:], maxiter=3)
+    assert not cut_short.converged and "Column 2" in cut_short.reason
+
+
+async def test_single_precision_and_integers_are_solved_in_double():
+    matrix = load("diffusion2d:8").astype(np.float32)
+    result = await solve(MemoryRunner(matrix), list(range(64)), rtol=1e-12)
+    assert result.x.dtype == np.float64
+    assert true_residual(matrix.astype(float), np.arange(64), result.x) <= 1e-12
+
+
+def scale_first(out):
+    out[0] *= 1.001
+
+
+def poison(out):
+    out[0] = np.nan
+
+
+def offset(out):
+    out += 1e-3
+
+
+@pytest.mark.parametrize("fault", [scale_first, poison, offset])
+@pytest.mark.parametrize("solver", SOLVERS)
+async def test_goes_on_without_a_faulty_peer(solver, fault):
+    matrix = load("diffusion2d:6")
+    runner, b = MemoryRunner(matrix), random_b(matrix)
+    runner.fault = fault
+    result = await solve(runner, b, solver=solver, preconditioner="jacobi")
+    assert runner.fault is None and result.converged and true_residual(matrix, b, result.x) <= 1e-8
+
+
+async def test_returns_the_last_checkpoint_when_no_peer_is_left():
+    matrix = load("poisson2d:12")
+    runner = MemoryRunner(matrix)
+    runner.interrupt_at = 10
+    result = await solve(runner, np.column_stack([matrix @ np.ones(144)] * 2))
+    assert (result.converged, result.iterations) == (False, 10) and "No peer is left" in result.reason
+    assert result.x[:, 0].any()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"b": np.ones(3)}, "4 rows"),
+        ({"b": [1, 2, np.nan, 4]}, "NaN or infinity, first in row 2"),
+        ({"b": ["a"] * 4}, "numbers"),
+        ({"b": [[1], [1, 2], 3, 4]}, "numbers"),
+        ({"x0": np.full(4, np.inf)}, "x0 holds"),
+        ({"x0": np.ones((4, 2))}, "like b"),
+        ({"solver": "minres"}, "bicgstab"),
+        ({"preconditioner": "ilu"}, "jacobi"),
+        ({"rtol": -1}, "rtol"),
+        ({"rtol": float("nan")}, "rtol"),
+        ({"maxiter": 2.5}, "maxiter"),
+        ({"maxiter": -1}, "maxiter"),
+    ],
+)
+async def test_bad_arguments(arguments, words):
+    with pytest.raises(InputError, match=words):
+        await solve(MemoryRunner(np.eye(4)), **({"b": np.ones(4)} | arguments))
+
+
+async def test_a_matrix_that_is_not_square():
+    with pytest.raises(InputError, match="square"):
+        await solve(MemoryRunner(np.ones((4, 3))), np.ones(4))
