@@ -1,0 +1,69 @@
+"""The vocabulary of a sweep: its axes, one cell of it, and what running a cell gives."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+Level: TypeAlias = str | int
+
+
+class Cell(NamedTuple):
+    """One level of each axis, or "" where the job has no such axis.
+
+    Cells run in this order, the last axis fastest, so that neighbours share a matrix and a partition.
+    """
+
+    matrix: str
+    seed: int
+    method: str
+    peers: int
+    network: str
+    world: str
+    layout: str
+    exchange: str
+    solver: str
+    preconditioner: str
+    format: str
+    faults: str
+
+    def level(self, axis: str) -> Level:
+        return self[AXES.index(axis)]
+
+    def without(self, *axes: str) -> tuple[Level, ...]:
+        """What this cell shares with those that differ from it only along `axes`."""
+        return tuple(level for axis, level in zip(AXES, self, strict=True) if axis not in axes)
+
+    def describe(self, axes: Iterable[str]) -> str:
+        return ", ".join(f"{axis} {self.level(axis)}" for axis in axes)
+
+
+AXES = Cell._fields
+
+# The key that lists each axis's levels in a settings file.
+AXIS_KEYS = {axis: f"{axis}s" for axis in AXES} | {"matrix": "matrices", "peers": "peers", "faults": "faults"}
+
+OK = "ok"
+UNCONVERGED = "not converged"
+FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    measures: dict[str, float] = field(default_factory=dict)
+    chosen: dict[str, str] = field(default_factory=dict)  # what each "auto" became
+    reason: str = ""  # why it failed or didn't converge
+
+
+class Run(NamedTuple):
+    cell: Cell
+    outcome: Outcome
+
+
+def group_runs(runs: Sequence[Run], *along: str) -> list[list[Run]]:
+    """Gather the runs whose cells differ only along these axes, keeping their order."""
+    groups: defaultdict[tuple[Level, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.cell.without(*along)].append(run)
+    return list(groups.values())

@@ -1,0 +1,129 @@
+"""The matrices, methods, networks and faults that settings name, each with a digest of what it holds."""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from peermv.errors import InputError
+from peermv.experiments.folder import file_digest
+from peermv.links import parse_network
+from peermv.links.presets import PRESETS
+from peermv.links.toml_file import unknown_name
+from peermv.matrices.recipes import names_generator
+from peermv.partitioning import METHODS, load_function
+from peermv.simulator.fault_text import parse_faults
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    value: Any
+    digest: str
+    stamp: tuple[int, int] | None = None  # of a file that is read only when a cell needs it
+
+    def for_seed(self, seed: int) -> Any:
+        """A generator draws a new matrix for each seed, unless it names a seed of its own."""
+        if self.stamp is not None:
+            if _stamp(self.value) != self.stamp:
+                raise InputError(f"{self.value} has changed since the sweep began. Run the command again.")
+        elif isinstance(self.value, str) and names_generator(self.value) and "seed" not in self.value.lower():
+            return f"{self.value},seed={seed}" if ":" in self.value else self.value
+        return self.value
+
+
+NOTHING = Input("", None, "")
+
+
+def checked_text(text: str) -> str:
+    if re.search(r"[\x00-\x1f]", text):
+        raise InputError(
+            f"{text!r} has a control character, as a backslash in double quotes makes. "
+            "Put a path in single quotes, or write it with /."
+        )
+    if not text.strip():
+        raise InputError("An entry is empty. Remove it.")
+    return text.strip()
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    return hashlib.sha256("".join(map(file_digest, paths)).encode()).hexdigest()
+
+
+def find_matrix(text: str, folder: Path) -> Input:
+    if names_generator(text) and not os.path.isfile(_beside(folder, text)):  # noqa: PTH113  (never raises)
+        return Input(text, text, text)
+    return _file(text, folder)
+
+
+def find_method(text: str, folder: Path) -> Input:
+    if text.lower() in ("auto", *METHODS):
+        return Input(text.lower(), text.lower(), text.lower())
+    if os.path.isfile(_beside(folder, text)):  # noqa: PTH113
+        return _file(text, folder)
+    if re.search(r"..:\w+$", text):
+        with redirect_stdout(sys.stderr):  # what it prints as it loads must not spoil --json
+            function = load_function(text, folder)
+        return Input(text, function, f"{text} {digest_files(_sources_near(function, folder))}")
+    if re.search(r"[./\\]", text):
+        return _file(text, folder)
+    cure = "Your own is module:function, or a file of owners."
+    raise InputError(f"{unknown_name('method', text, ('auto', *METHODS))} {cure}")
+
+
+def find_network(text: str, folder: Path) -> Input:
+    is_file = text.lower() not in PRESETS and _names_file(text, folder)
+    network = parse_network(_beside(folder, text) if is_file else text)
+    return Input(text, network, _digest_value(network))
+
+
+def find_faults(text: str, folder: Path) -> Input:
+    if text.lower() == "none":
+        return Input("none", None, "")
+    faults = parse_faults(_beside(folder, text) if _names_file(text, folder) else text)
+    return Input(text, faults, _digest_value(faults))
+
+
+def _beside(folder: Path, text: str) -> Path:
+    """Settings written on Windows may have backslashes in their paths."""
+    return folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111  (never raises)
+
+
+def _names_file(text: str, folder: Path) -> bool:
+    return text.lower().endswith(".toml") or os.path.isfile(_beside(folder, text))  # noqa: PTH113
+
+
+def _file(text: str, folder: Path) -> Input:
+    path = _beside(folder, text)
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"There is no file {path}. A relative path starts at the settings file's folder.")
+    try:
+        return Input(text, path, f"{''.join(path.suffixes)} {file_digest(path)}", _stamp(path))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _digest_value(value: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(value)).hexdigest()
+
+
+def _sources_near(function: Any, folder: Path) -> list[Path]:
+    """The code that a user's function may depend on: the modules beside it and beside the settings."""
+    code = getattr(function, "__code__", None)
+    homes = {folder, Path(code.co_filename).parent} if code else {folder}
+    packages = [marker.parent for home in homes for marker in home.glob("*/__init__.py")]
+    sources = {path for home in homes for path in home.glob("*.py")}
+    sources |= {path for package in packages for path in package.rglob("*.py")}
+    return sorted(path for path in sources if path.is_file())

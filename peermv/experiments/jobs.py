@@ -1,0 +1,216 @@
+"""Running one cell: a partition, a prediction of the cost model, or a job on peers."""
+
+import functools
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+
+import peermv
+from peermv import planning
+from peermv.arrays import Csr
+from peermv.errors import Error
+from peermv.experiments.cells import FAILED, OK, UNCONVERGED, Cell, Outcome
+from peermv.experiments.inputs import Input
+from peermv.experiments.sweep import Sweep
+from peermv.matrices import load
+from peermv.partitioning import Partition
+
+PARTITION_PRODUCTS = 1000
+UNREACHABLE_RTOL = 1e-300
+
+
+class Workbench:
+    """Runs cells. It keeps the last matrix and the last partition, which the next cell often needs."""
+
+    def __init__(self) -> None:
+        self._load = functools.lru_cache(1)(load)
+        self._last_cut: tuple[object, Partition] | None = None
+
+    def matrix(self, source: Input, seed: int) -> Csr:
+        return self._load(source.for_seed(seed))
+
+    def run(self, sweep: Sweep, cell: Cell) -> Outcome:
+        """Whatever goes wrong, in a user's function too, is an outcome. Only an interrupt is raised."""
+        try:
+            with redirect_stdout(sys.stderr):  # what a user's function prints must not spoil --json
+                A = self.matrix(sweep.input(cell, "matrix"), cell.seed)
+                if sweep.job == "partition":
+                    outcome = _measure_partition(sweep, cell, self._cut(sweep, cell, A))
+                elif cell.world == "model":
+                    outcome = _predict(sweep, cell, A)
+                else:
+                    outcome = _run_on_peers(sweep, cell, A)
+        except Error as error:
+            return Outcome(FAILED, reason=str(error))
+        except (Exception, SystemExit) as error:
+            return Outcome(FAILED, reason=f"{type(error).__name__}: {error}")
+        measures = _with_derived({"rows": A.shape[0], "nnz": A.nnz, **outcome.measures})
+        return Outcome(
+            outcome.status,
+            {name: np.asarray(measures[name]).item() for name in sweep.measures if name in measures},
+            {name: str(choice) for name, choice in outcome.chosen.items() if _is_auto(sweep, cell, name)},
+            outcome.reason,
+        )
+
+    def _cut(self, sweep: Sweep, cell: Cell, A: Csr) -> Partition:
+        method = sweep.input(cell, "method")
+        network = sweep.input(cell, "network").value if method.value == "auto" else None
+        key = (
+            sweep.input(cell, "matrix").digest,
+            cell.seed,
+            method.digest,
+            cell.peers,
+            network,
+            sweep.options,
+        )
+        if self._last_cut is None or self._last_cut[0] != key:
+            self._last_cut = None  # frees it first
+            partition = planning.partition(
+                A,
+                cell.peers,
+                method.for_seed(cell.seed),
+                seed=cell.seed,
+                nit=sweep.options.get("nit"),
+                network=network,
+                products=expected_products(sweep, A),
+            )
+            self._last_cut = key, partition
+        return self._last_cut[1]
+
+
+def expected_products(sweep: Sweep, A: Csr) -> int:
+    """What `auto` weighs set-up against."""
+    for key in ("products", "power", "iterations"):
+        if key in sweep.options:
+            return int(sweep.options[key])
+    return PARTITION_PRODUCTS if sweep.job == "partition" else planning.expected_products(A, sweep.job)
+
+
+def _is_auto(sweep: Sweep, cell: Cell, setting: str) -> bool:
+    if setting == "fragments":
+        return sweep.options.get(setting) == "auto"
+    return bool((sweep.input(cell, setting).value if setting == "method" else cell.level(setting)) == "auto")
+
+
+def _with_derived(measures: dict[str, float]) -> dict[str, float]:
+    if "seconds" in measures:
+        measures["total_seconds"] = measures["setup_seconds"] + measures["seconds"]
+    if measures.get("iterations"):
+        measures["iteration_seconds"] = measures["seconds"] / measures["iterations"]
+    return measures
+
+
+def _measure_partition(sweep: Sweep, cell: Cell, partition: Partition) -> Outcome:
+    chosen = {"method": partition.method}
+    if cell.layout != "rows":  # the loads and the cost model are those of row fragments
+        traffic = partition.column_traffic if cell.layout == "columns" else partition.grid_traffic
+        return Outcome(OK, {"volume": traffic.volume, "messages": traffic.messages}, chosen)
+    measures = {
+        "rimf": partition.rimf,
+        "aimf": partition.aimf,
+        "max_load": partition.max_load,
+        "overload": partition.max_load / partition.lower_bound if partition.max_load else 1.0,
+        "partition_seconds": partition.seconds,
+    }
+    if "volume" in sweep.measures:
+        measures |= {"volume": partition.volume, "messages": partition.messages}
+    if network := sweep.input(cell, "network").value:
+        measures["predicted_product_seconds"] = planning.predict(partition, network).product_s["direct"]
+    return Outcome(OK, measures, chosen)
+
+
+def _predict(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
+    network = sweep.input(cell, "network").value
+    plan = planning.plan_fragments(
+        A,
+        network,
+        cell.peers,
+        method=sweep.input(cell, "method").for_seed(cell.seed),
+        fragments=sweep.options.get("fragments"),
+        products=expected_products(sweep, A),
+        exchange=cell.exchange,
+        seed=cell.seed,
+        solving=sweep.job == "solve",
+    )
+    cut = plan.partition
+    prediction = planning.predict(cut, network, plan.holders, itemsize=A.dtype.itemsize)
+    measures = _describe_cut(cut) | {"setup_seconds": plan.partition_cost_s + prediction.distribute_s}
+    if sweep.job == "solve":
+        measures["iterations"] = sweep.options["iterations"]
+        measures["seconds"] = planning.predict_solve(
+            cut,
+            network,
+            sweep.options["iterations"],
+            solver=cell.solver,
+            preconditioner=cell.preconditioner,
+            exchange=cell.exchange,
+            holders=plan.holders,
+            itemsize=A.dtype.itemsize,
+        ).solve_s
+    else:
+        # x goes out and y comes back through the submitter, which takes as long as a product under star.
+        power, product_s = sweep.options.get("power", 1), prediction.product_s
+        around_s = product_s["star" if cell.exchange == "direct" else cell.exchange]
+        measures["seconds"] = around_s + (power - 1) * product_s[cell.exchange]
+    return Outcome(OK, measures, {"method": cut.method, "fragments": str(cut.count)})
+
+
+def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
+    links, faults = sweep.input(cell, "network").value, sweep.input(cell, "faults").value
+    if cell.world == "simulated":
+        network = peermv.simulate(cell.peers, network=links, seed=cell.seed, faults=faults)
+    else:
+        network = peermv.local(cell.peers, network=links, faults=faults)
+    with network:
+        D = network.distribute(
+            A,
+            method=sweep.input(cell, "method").for_seed(cell.seed),
+            format=cell.format,
+            products=expected_products(sweep, A),
+            fragments=sweep.options.get("fragments"),
+            exchange=cell.exchange,
+            seed=cell.seed,
+        )
+        _compute(sweep, cell, A, D)
+        report, cut = D.report(), D.partition
+    measures = {name: report[name] for name in sweep.measures if report.get(name) is not None}
+    chosen = {
+        name: report[name] for name in ("method", "solver", "preconditioner", "format") if name in report
+    }
+    # A fixed number of iterations is all that was asked for.
+    finished = report.get("converged", True) or report["iterations"] >= sweep.options.get(
+        "iterations", np.inf
+    )
+    return Outcome(
+        OK if finished else UNCONVERGED,
+        measures | _describe_cut(cut),
+        chosen | {"fragments": cut.count},
+        "" if finished else report["reason"],
+    )
+
+
+def _compute(sweep: Sweep, cell: Cell, A: Csr, D: Any) -> None:
+    """The job, with the vectors that its command takes by default."""
+
+    def given(*keys: str) -> dict[str, Any]:
+        return {key: sweep.options[key] for key in keys if key in sweep.options}
+
+    ones = np.ones(A.shape[1])
+    if sweep.job == "multiply":
+        power = sweep.options.get("power", 1)
+        _ = D @ ones if power == 1 else D.power(ones, power)
+    elif sweep.job == "solve":
+        stop = given("rtol", "maxiter")
+        if "iterations" in sweep.options:
+            stop = {"rtol": UNREACHABLE_RTOL, "maxiter": sweep.options["iterations"]}
+        D.solve(A @ ones, solver=cell.solver, preconditioner=cell.preconditioner, **stop)
+    elif sweep.job == "eigen":
+        D.eigen(**given("k", "which"))
+    else:
+        D.pagerank(**given("damping"))
+
+
+def _describe_cut(cut: Partition) -> dict[str, float]:
+    return {"rimf": cut.rimf, "volume": cut.volume, "fragments": cut.count}

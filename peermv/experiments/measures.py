@@ -1,0 +1,58 @@
+"""What a cell can measure, and how each measure is named to a reader."""
+
+import math
+from typing import Literal, NamedTuple
+
+from peermv.links import format_bytes, format_seconds
+
+Unit = Literal["seconds", "bytes", "count", "ratio", "number"]  # a ratio is 1 at best
+
+
+class Measure(NamedTuple):
+    label: str
+    unit: Unit
+    meaning: str
+
+    def show(self, value: float) -> str:
+        if not math.isfinite(value):
+            return "∞" if value > 0 else "-"
+        if self.unit == "seconds":
+            return format_seconds(value)
+        if self.unit == "bytes":
+            return format_bytes(round(value))
+        if self.unit == "count":
+            return f"{value:,.0f}"
+        return f"{value:.5g}" if self.unit == "ratio" else f"{value:.3g}"
+
+
+MEASURES = {
+    "rows": Measure("Rows", "count", "Rows of the matrix."),
+    "nnz": Measure("Stored entries", "count", "Stored entries of the matrix."),
+    "fragments": Measure("Fragments", "count", "How many parts the matrix was cut into."),
+    "max_load": Measure("Largest load (entries)", "count", "Stored entries in the fullest fragment."),
+    "aimf": Measure("AIMF: largest − smallest load (entries)", "count", "The absolute imbalance factor."),
+    "rimf": Measure(
+        "RIMF: largest ÷ smallest load",
+        "ratio",
+        "The relative imbalance factor; 1 is perfect balance. A load is a fragment's stored entries.",
+    ),
+    "overload": Measure(
+        "Largest load ÷ its lower bound", "ratio", "How far the fullest fragment is from the best possible."
+    ),
+    "volume": Measure(
+        "Vector entries sent in one product", "count", "Entries that cross between fragments in one product."
+    ),
+    "messages": Measure("Messages in one product", "count", "Messages between fragments in one product."),
+    "partition_seconds": Measure("Time to partition", "seconds", "By the stopwatch, on this machine."),
+    "predicted_product_seconds": Measure(
+        "Predicted time of one product", "seconds", "By the cost model, on the cell's network."
+    ),
+    "setup_seconds": Measure("Set-up time", "seconds", "Partitioning and sending the fragments."),
+    "seconds": Measure("Time after set-up", "seconds", "The computation, with its messages."),
+    "total_seconds": Measure("Total time, set-up included", "seconds", "Set-up and the computation."),
+    "bytes_sent": Measure("Data sent after set-up", "bytes", "By all peers, during the computation."),
+    "recoveries": Measure("Recoveries", "count", "How often the job recovered from lost peers."),
+    "iterations": Measure("Iterations", "count", "Redone ones included."),
+    "iteration_seconds": Measure("Time per iteration", "seconds", "Time after set-up ÷ iterations."),
+    "residual": Measure("Relative residual", "number", "The true ‖b − Ax‖ ÷ ‖b‖ of the answer."),
+}

@@ -1,0 +1,264 @@
+"""From settings to a checked sweep. All that can be refused without reading a matrix is refused here."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from peermv.errors import InputError
+from peermv.experiments import inputs
+from peermv.experiments.cells import AXES, AXIS_KEYS, Cell, Level
+from peermv.experiments.charts import Chart, plan_chart
+from peermv.experiments.inputs import Input
+from peermv.experiments.settings import FigureSettings, Named, Settings
+from peermv.kernels import FORMATS
+from peermv.links import parse_seconds
+from peermv.links.toml_file import unknown_name
+from peermv.solvers import PRECONDITIONERS, SOLVERS, WHICH
+
+MOST_CELLS = 100_000
+
+CHOICES = {
+    "world": ("simulated", "model", "emulated", "real"),
+    "layout": ("rows", "columns", "grid"),
+    "exchange": ("direct", "star", "broadcast"),
+    "solver": ("auto", *SOLVERS),
+    "preconditioner": ("auto", *PRECONDITIONERS),
+    "format": ("auto", *FORMATS),
+}  # the first of each is the default
+
+
+class Job(NamedTuple):
+    """What a job takes beside matrices, peers, seeds, methods and networks, and what it measures."""
+
+    axes: tuple[str, ...]
+    options: tuple[str, ...]
+    measures: tuple[str, ...]  # the first ones are the headline
+
+
+_ON_PEERS = ("world", "exchange", "format", "faults")
+_PLACEMENT = ("fragments", "products")
+_TIMES = ("total_seconds", "seconds", "bytes_sent", "setup_seconds")
+_STEPS = ("iterations", "iteration_seconds")
+_CUT = ("recoveries", "rimf", "volume", "fragments", "rows", "nnz")
+_BALANCE = ("partition_seconds", "overload", "max_load", "aimf", "rows", "nnz")
+_TRAFFIC = ("volume", "messages", "predicted_product_seconds")
+JOBS = {
+    "multiply": Job(_ON_PEERS, (*_PLACEMENT, "power"), (*_TIMES, *_CUT)),
+    "solve": Job(
+        (*_ON_PEERS, "solver", "preconditioner"),
+        (*_PLACEMENT, "rtol", "maxiter", "iterations"),
+        (*_TIMES, *_STEPS, "residual", *_CUT),
+    ),
+    "eigen": Job(_ON_PEERS, (*_PLACEMENT, "k", "which"), (*_TIMES, *_STEPS, *_CUT)),
+    "pagerank": Job(_ON_PEERS, (*_PLACEMENT, "damping"), (*_TIMES, *_STEPS, *_CUT)),
+    "partition": Job(("layout",), ("products", "nit", "traffic"), ("rimf", *_TRAFFIC, *_BALANCE)),
+}
+HEADLINE_MEASURES = 3
+
+
+@dataclass(frozen=True)
+class Sweep:
+    settings: Settings
+    job: str
+    levels: Mapping[str, Sequence[Level]]  # for every axis; [""] where the job has no such axis
+    inputs: Mapping[str, Mapping[str, Input]]  # by axis and level: what a name stands for
+    options: Mapping[str, Any]
+    measures: Sequence[str]
+    charts: Sequence[Chart]
+    time_limit_s: float
+
+    @property
+    def varied(self) -> list[str]:
+        return [axis for axis in AXES if axis != "seed" and len(self.levels[axis]) > 1]
+
+    def cells(self) -> list[Cell]:
+        combinations = itertools.product(*(self.levels[axis] for axis in AXES))
+        return [Cell._make(combination) for combination in combinations]
+
+    def input(self, cell: Cell, axis: str) -> Input:
+        return self.inputs[axis].get(str(cell.level(axis)), inputs.NOTHING)
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {key!r}: {error}") from None
+
+
+def name_sizes(sizes: Mapping[str, int]) -> str:
+    """Such as "50 'seeds' × 9 'methods'", the longest list first."""
+    longest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    listed = [axis for axis in longest_first if sizes[axis] > 1] or ["matrix"]
+    return " × ".join(f"{sizes[axis]:,} {AXIS_KEYS[axis]!r}" for axis in listed)
+
+
+def build_sweep(settings: Settings, folder: Path) -> Sweep:
+    """Files and modules that the settings name are looked for in `folder`."""
+    with blaming("job"):
+        job = _choose("job", settings.job, list(JOBS))
+    _check_keys(settings, job)
+    given = {axis: _given(settings, job, axis) for axis in AXES}
+    sizes = {axis: len(levels) for axis, levels in given.items()}
+    if math.prod(sizes.values()) > MOST_CELLS:
+        raise InputError(
+            f"{name_sizes(sizes)} make {math.prod(sizes.values()):,} cells, and the limit is "
+            f"{MOST_CELLS:,}. Shorten a list."
+        )
+
+    resolvers: dict[str, Callable[[str, Path], Input]] = {
+        "matrix": inputs.find_matrix,
+        "method": inputs.find_method,
+        "network": inputs.find_network,
+        "faults": inputs.find_faults,
+    }
+    found = {}
+    levels: dict[str, list[Level]] = {}
+    for axis, items in given.items():
+        with blaming(AXIS_KEYS[axis]):
+            if axis in resolvers:
+                named = _resolve(items, resolvers[axis], folder) if items != [""] else []
+                found[axis] = dict(named)
+                levels[axis] = [name for name, _ in named] or [""]
+            elif axis in CHOICES and items != [""]:
+                levels[axis] = [_choose(axis, word, CHOICES[axis]) for word in items]
+            else:
+                levels[axis] = list(items)
+            _refuse_repeats(levels[axis])
+    options = _options(settings, job)
+    _check_combinations(job, levels, found, options)
+
+    measures = [name for name in JOBS[job].measures if _is_measured(name, levels, options)]
+    figures = settings.figure if isinstance(settings.figure, list) else [settings.figure]
+    with blaming("figure"):
+        charts = [
+            plan_chart(asked, levels, measures, measures[:HEADLINE_MEASURES])
+            for asked in figures or [FigureSettings()]
+        ]
+    time_limit_s = parse_seconds(settings.time_limit, "'time_limit'")
+    return Sweep(settings, job, levels, found, options, measures, charts, time_limit_s)
+
+
+def _check_keys(settings: Settings, job: str) -> None:
+    def keys(name: str) -> list[str]:
+        return [*(AXIS_KEYS[axis] for axis in JOBS[name].axes), *JOBS[name].options]
+
+    for key, example in (("matrices", '["poisson2d:100"]'), ("peers", "[2, 4, 8]")):
+        if getattr(settings, key) is None:
+            raise InputError(f"The key {key!r} is missing. Add a line like: {key} = {example}")
+    for key in settings.__struct_fields__:
+        takers = [name for name in JOBS if key in keys(name)]
+        if takers and job not in takers and getattr(settings, key) is not None:
+            raise InputError(
+                f"The key {key!r} means nothing to the job {job!r}. "
+                f"Remove it, or set 'job' to {' or '.join(takers)}."
+            )
+
+
+def _given(settings: Settings, job: str, axis: str) -> Any:
+    """An axis's levels as the file has them, or its default: a list, a range or a table."""
+    value = getattr(settings, AXIS_KEYS[axis])
+    if axis == "seed" and isinstance(value, int):
+        return range(value)
+    if value is None:
+        if axis == "method":
+            return ["auto"]
+        return [CHOICES[axis][0] if axis in CHOICES and axis in JOBS[job].axes else ""]
+    if not value or value == [""]:
+        raise InputError(f"The key {AXIS_KEYS[axis]!r} is empty. List at least one.")
+    return value if isinstance(value, list | dict) else [value]
+
+
+def _resolve(given: Named, find: Callable[[str, Path], Input], folder: Path) -> list[tuple[str, Input]]:
+    if isinstance(given, dict):
+        if not all(name.strip() for name in given):
+            raise InputError("A name is empty.")
+        return [(name, find(inputs.checked_text(text), folder)) for name, text in given.items()]
+    found = [find(inputs.checked_text(text), folder) for text in given]
+    return [(item.name, item) for item in found]
+
+
+def _choose(what: str, word: str, choices: Sequence[str]) -> str:
+    if word.strip().lower() not in choices:
+        raise unknown_name(what, word, choices)
+    return word.strip().lower()
+
+
+def _refuse_repeats(levels: Sequence[Level]) -> None:
+    seen = set()
+    for level in levels:
+        if level in seen:
+            raise InputError(f"{level!r} is listed twice. Keep one.")
+        seen.add(level)
+
+
+def _options(settings: Settings, job: str) -> dict[str, Any]:
+    options = {key: getattr(settings, key) for key in JOBS[job].options if getattr(settings, key) is not None}
+    for key, words in (("fragments", ["auto"]), ("which", WHICH)):
+        if isinstance(options.get(key), str):
+            with blaming(key):
+                options[key] = _choose("word", options[key], words)
+    return options
+
+
+def _check_combinations(
+    job: str,
+    levels: Mapping[str, Sequence[Level]],
+    found: Mapping[str, Mapping[str, Input]],
+    options: Mapping[str, Any],
+) -> None:
+    worlds, has_networks = levels["world"], bool(found["network"])
+    for world in worlds:
+        if world == "real" and has_networks:
+            raise InputError(
+                "The 'worlds' include \"real\", which has this machine's own links and no 'networks'. "
+                'Use "emulated" for real processes behind those networks.'
+            )
+        if world not in ("real", "") and not has_networks:
+            raise InputError(
+                f"The key 'networks' is missing, and the world {world!r} needs it. "
+                'Add a line like: networks = ["lan", "latency=20ms,bandwidth=100Mbit"]'
+            )
+    with blaming("faults"):
+        for faults in (item.value for item in found["faults"].values() if item.value):
+            faults.check(min(levels["peers"]))
+            if faults.needs_simulation and worlds != ["simulated"]:
+                raise InputError("Only the world \"simulated\" can cut links. Remove the other 'worlds'.")
+    if "model" in worlds:
+        with blaming("worlds"):
+            _check_modelled(job, levels, options)
+    if "iterations" in options and ("rtol" in options or "maxiter" in options):
+        raise InputError("The key 'iterations' takes the place of 'rtol' and 'maxiter'. Remove it, or them.")
+    if options.get("traffic") is False and (has_networks or levels["layout"] != ["rows"]):
+        raise InputError(
+            "With 'traffic' false, 'networks' and 'layouts' have nothing to measure. Remove one."
+        )
+
+
+def _check_modelled(job: str, levels: Mapping[str, Sequence[Level]], options: Mapping[str, Any]) -> None:
+    if job not in ("multiply", "solve"):
+        raise InputError(f"The cost model predicts multiply and solve, not {job}. Simulate it.")
+    for axis, modelled in (("faults", ""), ("format", "auto")):
+        if levels[axis] != [modelled]:
+            raise InputError(f"The cost model knows no {AXIS_KEYS[axis]!r}. Remove them, or simulate.")
+    if job == "solve" and (
+        "iterations" not in options or "auto" in (*levels["solver"], *levels["preconditioner"])
+    ):
+        raise InputError(
+            "The cost model solves nothing, so it must be told the 'iterations', 'solvers' and "
+            "'preconditioners'. Add lines like these:\n"
+            'iterations = 200\nsolvers = "cg"\npreconditioners = "jacobi"'
+        )
+
+
+def _is_measured(name: str, levels: Mapping[str, Sequence[Level]], options: Mapping[str, Any]) -> bool:
+    if name == "predicted_product_seconds":
+        return levels["network"] != [""]
+    if name in ("residual", "recoveries"):
+        return levels["world"] != ["model"]
+    return name not in _TRAFFIC or bool(options.get("traffic", True))
