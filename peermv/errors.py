@@ -15,6 +15,10 @@ class NetworkError(Error):
     """A network can't be started, reached or joined."""
 
 
+class AddressError(NetworkError, InputError):
+    """What is at an address can't be used: nothing answers, it has another token or version, or the port is taken."""
+
+
 class JobError(Error):
     """A job started and can't finish."""
 

@@ -20,6 +20,12 @@ def usable_cores() -> int:
     return max(1, cores)
 
 
+def thread_environment(threads: int) -> dict[str, str]:
+    """The variables that hold the linear algebra libraries of a new process to so many threads."""
+    libraries = ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM")
+    return {f"{library}_THREADS": str(threads) for library in libraries}
+
+
 def memory_limit_bytes() -> int:
     """The most that this process could ever hold."""
     limits = [psutil.virtual_memory().total]

@@ -1,5 +1,70 @@
-"""Arrays that peers on one machine pass by name."""
+"""Arrays that peers on one machine pass by name, as mapped files in their private folder."""
+
+import mmap
+import os
+import secrets
+import sys
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from peermv.arrays import Array
+
+# Below this, copying an array through a socket is as quick as mapping it.
+SMALLEST_SHARED_BYTES = 32 * 1024
 
 
 class SharedMemory:
-    pass
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names: dict[int, str] = {}
+        self._attached: dict[str, mmap.mmap] = {}
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array | None:
+        """A new array that travels by name, or None if it is too small or there is no room for it."""
+        size_bytes = int(np.prod(shape)) * dtype.itemsize
+        if size_bytes < SMALLEST_SHARED_BYTES:
+            return None
+        path = self._folder / secrets.token_hex(8)
+        try:
+            with path.open("x+b") as file:
+                file.truncate(size_bytes)
+                if sys.platform == "linux":  # fail here, rather than with SIGBUS on the first write
+                    os.posix_fallocate(file.fileno(), 0, size_bytes)
+                array: Array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size_bytes))
+        except OSError:
+            _remove(path)
+            return None
+        self._names[id(array)] = path.name
+        weakref.finalize(array, self._release, id(array), path, os.getpid())
+        return array
+
+    def name_of(self, array: Array) -> str | None:
+        return self._names.get(id(array))
+
+    def attach(self, name: str) -> mmap.mmap:
+        """Map another peer's array. It stays readable after its owner has died."""
+        if name not in self._attached:
+            if not name.isalnum():
+                raise ValueError("not the name of a shared array")
+            with (self._folder / name).open("r+b") as file:
+                self._attached[name] = mmap.mmap(file.fileno(), 0)
+        return self._attached[name]
+
+    def sweep(self) -> None:
+        """Let go of what its owner has freed."""
+        self._attached = {
+            name: kept for name, kept in self._attached.items() if (self._folder / name).exists()
+        }
+
+    def _release(self, key: int, path: Path, owner_pid: int) -> None:
+        del self._names[key]
+        if os.getpid() == owner_pid:  # a forked child must leave its parent's files
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -83,11 +83,13 @@ class Compute(Protocol):
 class Shaper(Protocol):
     """One host's emulated link, for the messages of one job."""
 
-    def depart(self, host: int, size_bytes: int, send: Callable[[float], None]) -> None:
+    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[float], None]) -> None:
         """Call `send(seconds spent on the uplink)` when the message's last byte would reach `host`."""
 
-    def arrive(self, size_bytes: int, uplink_s: float, deliver: Callable[[], None]) -> None:
-        """Call `deliver` when the message has passed this host's downlink too."""
+    def arrive(
+        self, host: int, lane: Lane, size_bytes: int, uplink_s: float, deliver: Callable[[], None]
+    ) -> None:
+        """Call `deliver` when a message from `host` has passed this host's downlink too."""
 
     def close(self) -> None: ...
 

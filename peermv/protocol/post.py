@@ -1,0 +1,188 @@
+"""Typed messages and calls, on one channel for each job and one for the network itself."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+from peermv.arrays import Array
+from peermv.protocol.codec import Codec, Letter, Outside
+from peermv.protocol.contact import Loss
+from peermv.protocol.messages import Failure, Message, Place, Wire, kind_of
+from peermv.protocol.packets import MalformedError
+from peermv.protocol.streams import LARGEST_CONTROL_BYTES
+from peermv.protocol.switchboard import Switchboard
+from peermv.protocol.world import Frame, Lane, PeerId, Shaper, World
+
+Answer = TypeVar("Answer", bound=Message)
+
+NETWORK_CHANNEL = ""
+ENVELOPE_BYTES = 50
+CALL_WATCH_S = 1.0
+
+
+class PeerLostError(Exception):
+    def __init__(self, peer: PeerId, loss: Loss) -> None:
+        super().__init__(f"peer {peer}: {loss}")
+        self.peer, self.loss = peer, loss
+
+
+class RefusedError(Exception):
+    """A peer answered a call with a `Failure`."""
+
+    def __init__(self, peer: PeerId, failure: Failure) -> None:
+        super().__init__(f"peer {peer}: {failure.detail or failure.cause}")
+        self.peer, self.cause, self.detail = peer, failure.cause, failure.detail
+
+
+class Handler(Protocol):
+    def on_letter(self, source: PeerId, letter: Letter) -> None: ...
+
+    def on_lost(self, peer: PeerId, loss: Loss) -> None: ...
+
+
+class Meter(Protocol):
+    def count_sent(self, peer: PeerId, kind: str, size_bytes: int) -> None: ...
+
+    def count_received(self, peer: PeerId, kind: str, size_bytes: int) -> None: ...
+
+
+class _Call(NamedTuple):
+    peer: PeerId
+    answer: asyncio.Future[Message]
+
+
+def lane_for(letter: Letter, size_bytes: int) -> Lane:
+    """`Wire` must not overtake the fragments that it names, so both take the bulk lane at any size."""
+    bulk = size_bytes > LARGEST_CONTROL_BYTES or isinstance(letter.message, (Place, Wire))
+    return Lane.BULK if bulk else Lane.CONTROL
+
+
+class Post:
+    """Decodes what the switchboard delivers, and hands it to its channel."""
+
+    def __init__(
+        self,
+        own_id: PeerId,
+        world: World,
+        largest_message_bytes: int,
+        on_unknown_job: Callable[[PeerId, Letter], None],
+    ) -> None:
+        self.switchboard = Switchboard(own_id, world, self, largest_message_bytes)
+        self.codec = Codec(world.transport.shared)
+        self.channels: dict[str, Channel] = {}
+        self.call_numbers = itertools.count(1)
+        self._on_unknown_job = on_unknown_job
+
+    def on_parts(
+        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], uplink_s: float | None
+    ) -> None:
+        try:
+            letter, shared_bytes = self.codec.decode(header, buffers)
+        except MalformedError as error:
+            self._refuse_malformed(source, self.codec.decode_outside(header), str(error))
+            return
+        channel = self.channels.get(letter.job)
+        if channel is None:
+            self._on_unknown_job(source, letter)
+            return
+        size_bytes = ENVELOPE_BYTES + len(header) + sum(map(len, buffers)) + shared_bytes
+        if channel.shaper is None or uplink_s is None:
+            channel.deliver(source, letter, size_bytes)
+        else:
+            deliver = partial(channel.deliver, source, letter, size_bytes)
+            lane = lane_for(letter, size_bytes)
+            channel.shaper.arrive(channel.hosts.get(source, 0), lane, size_bytes, uplink_s, deliver)
+
+    def _refuse_malformed(self, source: PeerId, outside: Outside, cause: str) -> None:
+        """Whoever waits on this message learns that it can't be read."""
+        failure = Failure("internal", f"a message can't be read: {cause[:200]}")
+        if outside.call:
+            self.send_now(source, Letter(outside.job, outside.epoch, failure, answers=outside.call))
+        elif outside.answers and outside.job in self.channels:
+            letter = Letter(outside.job, outside.epoch, failure, answers=outside.answers)
+            self.channels[outside.job].deliver(source, letter, 0)
+
+    def on_lost(self, peer: PeerId, loss: Loss) -> None:
+        for channel in list(self.channels.values()):
+            channel.fail_calls(peer, loss)
+            channel.handler.on_lost(peer, loss)
+
+    def send_now(self, peer: PeerId, letter: Letter) -> None:
+        """Send outside any channel, and so past any emulated link."""
+        header, frames, _ = self.codec.encode(letter)
+        self.switchboard.send(peer, header, frames, Lane.CONTROL, None)
+
+
+class Channel:
+    def __init__(
+        self, post: Post, job: str, handler: Handler, meter: Meter | None = None, shaper: Shaper | None = None
+    ) -> None:
+        self.job = job
+        self.epoch = 0
+        self.handler = handler
+        self.shaper = shaper
+        self.hosts: dict[PeerId, int] = {}  # each peer's number in the emulated network
+        self._post = post
+        self._meter = meter
+        self._calls: dict[int, _Call] = {}
+        post.channels[job] = self
+
+    def close(self) -> None:
+        self._post.channels.pop(self.job, None)
+        if self.shaper is not None:
+            self.shaper.close()
+        for call in list(self._calls.values()):
+            call.answer.cancel()
+
+    def send(self, peer: PeerId, message: Message) -> None:
+        """Queue a message. Its arrays must not change afterwards."""
+        self._post_letter(peer, Letter(self.job, self.epoch, message))
+
+    def answer(self, peer: PeerId, request: Letter, message: Message) -> None:
+        if request.call:
+            self._post_letter(peer, Letter(self.job, request.epoch, message, answers=request.call))
+
+    async def call(self, peer: PeerId, message: Message, expected: type[Answer]) -> Answer:
+        """Send a request and wait for its answer, for as long as the peer lives."""
+        number = next(self._post.call_numbers)
+        call = self._calls[number] = _Call(peer, asyncio.get_running_loop().create_future())
+        self._post.switchboard.watch(peer, CALL_WATCH_S)
+        try:
+            self._post_letter(peer, Letter(self.job, self.epoch, message, call=number))
+            del message  # a fragment is freed as it is acknowledged
+            answer = await call.answer
+        finally:
+            del self._calls[number]
+            self._post.switchboard.unwatch(peer, CALL_WATCH_S)
+        if isinstance(answer, expected):
+            return answer
+        if not isinstance(answer, Failure):
+            answer = Failure("internal", f"it answered with an unexpected {kind_of(answer)!r} message")
+        raise RefusedError(peer, answer)
+
+    def deliver(self, source: PeerId, letter: Letter, size_bytes: int) -> None:
+        if self._meter is not None:
+            self._meter.count_received(source, kind_of(letter.message), size_bytes)
+        if not letter.answers:
+            self.handler.on_letter(source, letter)
+        elif (call := self._calls.get(letter.answers)) and call.peer == source and not call.answer.done():
+            call.answer.set_result(letter.message)
+
+    def fail_calls(self, peer: PeerId, loss: Loss) -> None:
+        for call in self._calls.values():
+            if call.peer == peer and not call.answer.done():
+                call.answer.set_exception(PeerLostError(peer, loss))
+
+    def _post_letter(self, peer: PeerId, letter: Letter) -> None:
+        header, frames, shared_bytes = self._post.codec.encode(letter)
+        size_bytes = ENVELOPE_BYTES + len(header) + sum(map(len, frames)) + shared_bytes
+        if self._meter is not None:
+            self._meter.count_sent(peer, kind_of(letter.message), size_bytes)
+        lane = lane_for(letter, size_bytes - shared_bytes)
+        if self.shaper is None:
+            self._post.switchboard.send(peer, header, frames, lane, None)
+        else:
+            send = partial(self._post.switchboard.send, peer, header, frames, lane)
+            self.shaper.depart(self.hosts.get(peer, 0), lane, size_bytes, send)

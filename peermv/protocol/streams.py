@@ -1,0 +1,146 @@
+"""Numbered packets on one lane between two peers, with no I/O.
+
+The rules:
+- A receiver takes only the next number, so messages arrive once and in order.
+- A sender keeps a packet until it is acknowledged, and has at most a window of bytes unacknowledged.
+- It resends only on proof of loss: the receiver saw a later number, and lacks an earlier one. A timer can't
+  tell loss from a slow link.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.protocol.packets import Envelope, Kind, MalformedError
+from peermv.protocol.world import Frame
+
+LARGEST_CONTROL_BYTES = 64 * 1024
+CHUNK_BYTES = 256 * 1024
+WINDOW_BYTES = 4 * 1024 * 1024
+WINDOW_PACKETS = 512
+ACK_EVERY_BYTES = WINDOW_BYTES // 4
+ACK_EVERY_PACKETS = 64
+
+
+class Piece(NamedTuple):
+    """What one numbered packet carries."""
+
+    kind: Kind
+    body: bytes
+    frames: Sequence[Frame]
+    size_bytes: int
+    uplink_s: float | None
+    sizes: tuple[int, ...] = ()
+
+
+def cut_into_chunks(header: bytes, frames: Sequence[Frame], uplink_s: float | None) -> Iterator[Piece]:
+    """The parts of a long message, end to end, in chunks that are views of them."""
+    parts = [memoryview(header), *map(memoryview, frames)]
+    kind, sizes = Kind.HEAD, tuple(len(part) for part in parts)
+    slices: list[Frame] = []
+    filled = 0
+    for part in parts:
+        while len(part):
+            taken = part[: CHUNK_BYTES - filled]
+            part = part[len(taken) :]
+            slices.append(taken)
+            filled += len(taken)
+            if filled == CHUNK_BYTES:
+                yield Piece(kind, b"", slices, filled, uplink_s, sizes)
+                kind, sizes, slices, filled = Kind.CHUNK, (), [], 0
+    if slices:
+        yield Piece(kind, b"", slices, filled, uplink_s, sizes)
+
+
+class Outgoing:
+    __slots__ = ("attempt", "floor", "in_flight", "in_flight_bytes", "stalled_ticks", "waiting")
+
+    def __init__(self, first_number: int) -> None:
+        self.floor = first_number
+        self.attempt = 0
+        self.waiting: deque[Piece] = deque()
+        self.in_flight: deque[Piece] = deque()
+        self.in_flight_bytes = 0
+        self.stalled_ticks = 0
+
+    @property
+    def next_number(self) -> int:
+        return self.floor + len(self.in_flight)
+
+    def take(self) -> tuple[int, Piece] | None:
+        """The next packet to transmit and its number, if there is one and credit for it."""
+        if not self.waiting or self.in_flight_bytes >= WINDOW_BYTES or len(self.in_flight) >= WINDOW_PACKETS:
+            return None
+        piece = self.waiting.popleft()
+        self.in_flight.append(piece)
+        self.in_flight_bytes += piece.size_bytes
+        return self.floor + len(self.in_flight) - 1, piece
+
+    def acknowledge(self, below: int) -> bool:
+        """Forget the packets below a number, and say whether that was news."""
+        if not self.floor < below <= self.floor + len(self.in_flight):
+            return False
+        while self.floor < below:
+            self.in_flight_bytes -= self.in_flight.popleft().size_bytes
+            self.floor += 1
+        self.stalled_ticks = 0
+        return True
+
+    def rewind_if_lost(self, seen_number: int, attempt: int) -> None:
+        """The receiver saw `seen_number`, so anything before it that it hasn't acknowledged is lost."""
+        if attempt == self.attempt and self.in_flight and seen_number > self.floor:
+            self.attempt += 1
+            self.waiting.extendleft(reversed(self.in_flight))
+            self.in_flight.clear()
+            self.in_flight_bytes = 0
+
+
+class Incoming:
+    __slots__ = ("_filled", "_parts", "_unfilled", "expected", "unacked_bytes", "unacked_packets")
+
+    def __init__(self) -> None:
+        self.expected = 0
+        self.unacked_bytes = 0
+        self.unacked_packets = 0
+        self._parts: list[Array] = []
+        self._unfilled: deque[Array] = deque()
+        self._filled = 0
+
+    def skip_to(self, floor: int) -> None:
+        if floor > self.expected:
+            self.expected = floor
+            self._parts, self._unfilled = [], deque()
+
+    def accept(self, size_bytes: int) -> bool:
+        """Count the expected packet, and say whether its sender needs credit."""
+        self.expected += 1
+        self.unacked_bytes += size_bytes
+        self.unacked_packets += 1
+        return self.unacked_bytes >= ACK_EVERY_BYTES or self.unacked_packets >= ACK_EVERY_PACKETS
+
+    def assemble(self, envelope: Envelope, frames: Sequence[Frame], limit_bytes: int) -> list[Array] | None:
+        """Add a chunk, and return the message's parts if it was the last."""
+        if envelope.kind is Kind.HEAD:
+            self._parts, self._unfilled = [], deque()
+            if sum(envelope.sizes) > limit_bytes:
+                raise MalformedError("a message larger than this machine's memory")
+            self._parts = [np.empty(size, np.uint8) for size in envelope.sizes]
+            self._unfilled = deque(part for part in self._parts if len(part))
+            self._filled = 0
+        for frame in frames:
+            end = self._filled + len(frame)
+            if not self._unfilled or end > len(self._unfilled[0]):
+                self._parts, self._unfilled = [], deque()
+                raise MalformedError("a chunk that belongs to no message")
+            self._unfilled[0].data[self._filled : end] = frame
+            self._filled = end
+            if end == len(self._unfilled[0]):
+                self._unfilled.popleft()
+                self._filled = 0
+        if self._unfilled or not self._parts:
+            return None
+        parts, self._parts = self._parts, []
+        return parts
