@@ -1,0 +1,182 @@
+"""The peers that have taken on a job: who is in, who was lost, and who may not come back yet."""
+
+import asyncio
+import itertools
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from peermv.coordinator.options import Setting, Site
+from peermv.errors import JobError
+from peermv.links import format_seconds
+from peermv.protocol.codec import Letter
+from peermv.protocol.contact import LEASE_S, Loss
+from peermv.protocol.messages import Close, Member, Open, Opened
+from peermv.protocol.post import Channel, PeerLostError, RefusedError
+from peermv.protocol.world import PeerId
+
+log = logging.getLogger("peermv")
+
+WATCH_EVERY_S = 1.0
+LOOK_AGAIN_S = 1.0
+SETTLE_S = 5.0  # when one silent peer is back, the others are likely to be, with their fragments
+UNREACHABLE_BAN_S = 60.0
+ACCUSATIONS_TO_BAN = 2
+
+
+class NoPeersError(JobError):
+    pass
+
+
+@dataclass(eq=False)
+class Worker:
+    member: Member
+    host: int
+    speed: float
+    threads: int
+    room_bytes: int
+    round_trip_s: float
+    clock_ahead_s: float
+    fragments: dict[int, str] = field(default_factory=dict)  # the format of each that it holds
+    is_wired: bool = False
+
+    @property
+    def id(self) -> PeerId:
+        return self.member.id
+
+
+class Crew:
+    def __init__(self, site: Site, setting: Setting, channel: Channel, trace: bool) -> None:
+        self.workers: dict[PeerId, Worker] = {}
+        self.known: dict[PeerId, Worker] = {}  # the lost ones too
+        self._site = site
+        self._setting = setting
+        self._channel = channel
+        self._trace = trace
+        self._host_numbers = itertools.count(1)
+        self._banned_until_s: dict[PeerId, float] = {}
+        self._accusations: Counter[PeerId] = Counter()
+        self._silent: dict[PeerId, None] = {}
+        self._last_fault = ""
+
+    def strangers(self) -> list[Member]:
+        now_s = self._site.world.clock()
+        return [
+            member
+            for member in self._site.workers()
+            if member.id not in self.workers and self._banned_until_s.get(member.id, -math.inf) <= now_s
+        ]
+
+    async def recruit(self) -> None:
+        """Open the job on every member that doesn't have it."""
+        await asyncio.gather(*map(self._enlist, self.strangers()))
+        self.workers = dict(sorted(self.workers.items(), key=lambda item: item[1].host))
+
+    async def recruit_at_least_one(self) -> None:
+        clock, started_s = self._site.world.clock, self._site.world.clock()
+        await self.recruit()
+        if not self.workers and self.known:
+            log.warning("%s", f"No peer is left. Waiting up to {format_seconds(self._patience_s())} for one.")
+        while not self.workers:
+            left_s = started_s + self._patience_s() - clock()
+            if left_s <= 0:
+                raise NoPeersError(self._why_empty(clock() - started_s))
+            await self._site.members.changed(min(left_s, LOOK_AGAIN_S))
+            await self.recruit()
+        settled_s = clock() + SETTLE_S
+        while self._silent and clock() < settled_s:
+            await self._site.members.changed(LOOK_AGAIN_S)
+            await self.recruit()
+
+    def _patience_s(self) -> float:
+        """Peers that fell silent may be behind our own broken link, and keep their fragments for the lease."""
+        setting = self._setting
+        if self._silent and not (setting.network and setting.network.one_machine):
+            return max(setting.patience_s, LEASE_S)
+        if self._last_fault and all(
+            self._banned_until_s.get(one.id) == math.inf for one in self._site.workers()
+        ):
+            return 0.0 if self._site.workers() else setting.patience_s
+        return setting.patience_s
+
+    def _why_empty(self, waited_s: float) -> str:
+        if self._last_fault:
+            return f"No usable peer is left. The last was dropped because {self._last_fault}."
+        gone = "Every peer is gone" if self.known else "The network has no peer that takes work"
+        came = f", and none came within {format_seconds(waited_s)}" if waited_s >= LOOK_AGAIN_S else ""
+        return f"{gone}{came}. Start one with `peermv peer --join ADDR`."
+
+    async def _enlist(self, member: Member) -> None:
+        setting, clock = self._setting, self._site.world.clock
+        if member.id not in self._channel.hosts:
+            self._channel.hosts[member.id] = (
+                setting.host_of(member.id) if setting.host_of else next(self._host_numbers)
+            )
+        host = self._channel.hosts[member.id]
+        emulated = setting.network if setting.world == "emulated" else None
+        request = Open(self._site.members.own, host, emulated, setting.network is None, self._trace)
+        asked_s = clock()
+        try:
+            opened = await self._channel.call(member.id, request, Opened)
+        except PeerLostError:
+            return
+        except RefusedError as refusal:
+            log.info(
+                "peer %s refused job %s: %r", member.id, self._channel.job, refusal.detail or refusal.cause
+            )
+            self._banned_until_s[member.id] = clock() + UNREACHABLE_BAN_S
+            return
+        if member.id in self.workers:
+            return
+        ahead_s = opened.clock_s - (asked_s + clock()) / 2
+        # One machine has one clock, which is better than any estimate.
+        ahead_s = 0.0 if asked_s <= opened.clock_s <= clock() else ahead_s
+        worker = Worker(
+            member, host, opened.speed, opened.threads, opened.room_bytes, clock() - asked_s, ahead_s
+        )
+        if earlier := self.known.get(member.id):
+            worker.fragments = {
+                key: earlier.fragments[key] for key in opened.fragments if key in earlier.fragments
+            }
+        worker.is_wired = bool(opened.fragments)
+        self.workers[member.id] = self.known[member.id] = worker
+        self._silent.pop(member.id, None)
+        self._site.post.switchboard.watch(member.id, WATCH_EVERY_S)
+
+    def on_lost(self, peer: PeerId, loss: Loss) -> None:
+        if loss != "reset" and self.dismiss(peer) and loss == "silent":
+            self._silent[peer] = None
+
+    def dismiss(self, peer: PeerId) -> bool:
+        """Take a peer out of the crew. It may be recruited again."""
+        if self.workers.pop(peer, None) is None:
+            return False
+        self._site.post.switchboard.unwatch(peer, WATCH_EVERY_S)
+        return True
+
+    def expel(self, peer: PeerId, because: str) -> None:
+        """Drop a faulty peer for the rest of the job."""
+        member = self.known[peer].member
+        log.warning("%s", f"Dropped peer {peer} ({member.hostname!r}, {member.address}), because {because}.")
+        self._last_fault = because
+        self._banned_until_s[peer] = math.inf
+        self.dismiss(peer)
+        self._channel.send(peer, Close())
+
+    def accuse(self, accuser: PeerId, accused: PeerId) -> None:
+        """Two workers can't reach each other. If we reach both and it recurs, one has to sit out."""
+        if accuser in self.workers and accused in self.workers:
+            self._accusations.update([accused, accuser])
+            culprit = max(accused, accuser, key=self._accusations.__getitem__)
+            if self._accusations[culprit] >= ACCUSATIONS_TO_BAN:
+                del self._accusations[culprit]
+                self._banned_until_s[culprit] = self._site.world.clock() + UNREACHABLE_BAN_S
+                self.dismiss(culprit)
+
+    def close(self) -> None:
+        for peer in self.known:
+            member = self._site.members.lookup(peer)
+            if peer in self.workers or (member and member.condition == "alive"):
+                self._site.post.send_now(peer, Letter(self._channel.job, self._channel.epoch, Close()))
+            self.dismiss(peer)

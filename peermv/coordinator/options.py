@@ -1,0 +1,61 @@
+"""What a job is given: the user's choices, the kind of network, and the peer that it runs on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from peermv.links import Network
+from peermv.partitioning import Method
+from peermv.protocol.messages import Member
+from peermv.protocol.post import Post
+from peermv.protocol.world import PeerId, World
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    method: Method = "auto"
+    format: str = "auto"
+    exchange: str = "direct"
+    products: int = 1000
+    fragments: int | str | None = None
+    seed: int = 0
+    solving: bool = True  # whether the products may be a linear solver's
+    trace: bool = False
+
+
+@dataclass(frozen=True)
+class Watchers:
+    """Who hears of a call while it runs."""
+
+    on_step: Callable[[int, float], None] | None = None  # the iteration and its residual
+    checkpoint: Path | None = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    world: Literal["real", "emulated", "simulated"] = "real"
+    network: Network | None = None  # measured if not described
+    patience_s: float = 60.0  # how long a job without peers waits for one
+    shares_cores: bool = False  # then moving work between peers gains nothing
+    host_of: Callable[[PeerId], int] | None = (
+        None  # where a peer is in `network`; by default, in order of use
+    )
+    on_computing: Callable[[], None] | None = None
+
+
+class Neighbourhood(Protocol):
+    own: Member
+
+    def lookup(self, peer: PeerId) -> Member | None: ...
+
+    async def changed(self, timeout_s: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    world: World
+    post: Post
+    members: Neighbourhood
+    workers: Callable[[], list[Member]]
+    on_closed: Callable[[], object]

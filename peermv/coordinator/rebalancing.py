@@ -1,0 +1,212 @@
+"""During a long solve: taking in new peers, and moving work off slow ones, when the gain repays the move."""
+
+import asyncio
+import logging
+import math
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from peermv.arrays import Array, Csr
+from peermv.coordinator.crew import Crew, Worker
+from peermv.coordinator.layout import Layout
+from peermv.coordinator.options import JobOptions, Setting
+from peermv.coordinator.placement import Placement
+from peermv.errors import InputError
+from peermv.kernels.cost import product_seconds
+from peermv.links import Network
+from peermv.partitioning import Partition
+from peermv.planning import plan_fragments, predict
+from peermv.protocol.world import PeerId, World
+from peermv.solvers import Spec, specs
+
+log = logging.getLogger("peermv")
+
+WINDOW_S = 0.75
+WINDOW_ITERATIONS = 5
+WINDOWS_TO_CONVINCE = 2  # one slow stretch may be a passing load
+SMALLEST_GAIN = 0.12  # of an iteration's time
+MARGIN = 1.5  # of the gain over the cost, since both are guesses
+FIXED_COST_S = 0.1
+ROW_WEIGHT = 5  # a row's share of the vector work, in matrix entries
+RESTART_COST = 0.5  # of the iterations made, when a solver loses its history
+
+
+@dataclass(frozen=True)
+class Move:
+    layout: Layout
+    holders: list[PeerId]
+    restarts: bool
+
+
+class Rebalancer:
+    _spec: Spec
+
+    def __init__(
+        self,
+        world: World,
+        crew: Crew,
+        placement: Placement,
+        matrix: Csr,
+        options: JobOptions,
+        setting: Setting,
+    ) -> None:
+        self._world = world
+        self._crew = crew
+        self._placement = placement
+        self._matrix = matrix
+        self._options = options
+        self._enabled = not setting.shares_cores
+        self._recruiting: asyncio.Task[None] | None = None
+        self._first_iteration = self._not_before_iteration = 0
+        self._first_residual = math.nan
+        self.restart_window()
+
+    def begin(self, spec: Spec, iteration: int) -> None:
+        self._spec, self._first_iteration, self._not_before_iteration = spec, iteration, 0
+        self._first_residual = math.nan
+
+    def end(self) -> None:
+        if self._recruiting is not None:
+            self._recruiting.cancel()
+
+    def restart_window(self) -> None:
+        self._window: tuple[float, int] | None = None
+        self._computing_s: dict[PeerId, float] = {}
+        self._convinced = 0
+
+    async def consider(
+        self, iteration: int, residual: float, computing_s: dict[PeerId, float]
+    ) -> Move | None:
+        """Called at each checkpoint, with each worker's computing time since the one before."""
+        if self._crew.strangers() and (self._recruiting is None or self._recruiting.done()):
+            self._recruiting, self._not_before_iteration = asyncio.create_task(self._crew.recruit()), 0
+        now_s = self._world.clock()
+        if not self._first_residual > residual:
+            self._first_residual = residual
+        if self._window is None or not self._enabled:  # the first stretch includes compiling and factoring
+            self._window = now_s, iteration
+            return None
+        for peer, seconds in computing_s.items():
+            self._computing_s[peer] = self._computing_s.get(peer, 0.0) + seconds
+        elapsed_s, made = now_s - self._window[0], iteration - self._window[1]
+        if elapsed_s < WINDOW_S or made < WINDOW_ITERATIONS:
+            return None
+        busy_s = {peer: max(seconds, 1e-9) / made for peer, seconds in self._computing_s.items()}
+        self._window, self._computing_s = (now_s, iteration), {}
+
+        workers = list(self._crew.workers.values())
+        rates = self._rates(workers, busy_s)
+        slowest_s, step_s = max(busy_s.values()), elapsed_s / made
+        ideal_gain_s = slowest_s - _weights(self._placement.layout.partition).sum() / rates.sum()
+        self._convinced = self._convinced + 1 if ideal_gain_s > SMALLEST_GAIN * step_s else 0
+        remaining = self._remaining(iteration, residual)
+        if self._convinced < WINDOWS_TO_CONVINCE or iteration < self._not_before_iteration:
+            return None
+        if ideal_gain_s * remaining < MARGIN * FIXED_COST_S:
+            return None
+        self._not_before_iteration = 2 * iteration - self._first_iteration
+        move = await self._plan(
+            workers, rates, slowest_s, step_s, remaining, iteration - self._first_iteration
+        )
+        if move is not None:
+            self._not_before_iteration = 0
+            log.info("moving work among %d peers, which should end the job sooner", len(set(move.holders)))
+        return move
+
+    def _rates(self, workers: list[Worker], busy_s: dict[PeerId, float]) -> Array:
+        """The weight that each gets through in a second: as seen, or else as its speed suggests."""
+        placement, weights = self._placement, _weights(self._placement.layout.partition)
+        held: Counter[PeerId] = Counter()
+        for peer, weight in zip(placement.holders, weights.tolist(), strict=True):
+            held[peer] += weight
+        network = placement.network_of(workers)
+        speeds = {worker.id: network.host(position + 1).speed for position, worker in enumerate(workers)}
+        seen = {peer: held[peer] / seconds for peer, seconds in busy_s.items() if peer in speeds}
+        per_speed = statistics.median_high([rate / speeds[peer] for peer, rate in seen.items()] or [1.0])
+        return np.array([seen.get(peer, speed * per_speed) for peer, speed in speeds.items()])
+
+    def _remaining(self, iteration: int, residual: float) -> int:
+        """At the pace so far, within bounds, since convergence is seldom steady."""
+        spec, made = self._spec, iteration - self._first_iteration
+        if isinstance(spec, specs.Power):
+            return spec.count - iteration
+        guess = float(made)
+        if spec.rtol > 0 and self._first_residual > 0 and residual > spec.rtol:
+            fallen = max(math.log(self._first_residual / residual), 1e-9)
+            guess = made * min(math.log(residual / spec.rtol) / fallen, 10)
+        return max(1, int(min(guess, spec.last_iteration - iteration)))
+
+    async def _plan(
+        self, workers: list[Worker], rates: Array, slowest_s: float, step_s: float, remaining: int, made: int
+    ) -> Move | None:
+        placement, compute = self._placement, self._world.compute
+        network = _with_speeds(placement.network_of(workers), rates)
+        partition = old = placement.layout.partition
+        recuts = isinstance(self._options.method, str) and self._options.method == "auto"
+        if recuts:
+            replan = partial(
+                plan_fragments,
+                *(self._matrix, network, len(workers)),
+                fragments=self._options.fragments,
+                products=remaining,
+                capacities=[worker.room_bytes for worker in workers],
+                seed=self._options.seed,
+                solving=self._options.solving,
+            )
+            try:
+                plan = await compute.run_slow(0.0, replan)
+            except InputError:
+                return None
+            await compute.run(0.0 if compute.timed else plan.partition_cost_s, lambda: None)
+            partition, holders = plan.partition, plan.holders
+        else:
+            holders = self._shift_whole_fragments(workers, rates)
+        loads = np.bincount(holders, _weights(partition), len(workers))
+        gain_s = slowest_s - float(np.max(loads / rates))
+        cost_s = (
+            FIXED_COST_S + (await compute.run_slow(0.0, predict, partition, network, holders)).distribute_s
+        )
+        restarts = recuts and self._spec.preconditioner == "block" and isinstance(self._spec, specs.Linear)
+        cost_s += restarts * RESTART_COST * made * step_s
+        if gain_s < SMALLEST_GAIN * step_s or gain_s * remaining < MARGIN * cost_s:
+            return None
+        layout = placement.layout
+        if partition is not old:
+            layout = await compute.run_slow(
+                3 * product_seconds(0, self._matrix.nnz), Layout, self._matrix, partition
+            )
+        return Move(layout, [workers[holder].id for holder in holders], restarts)
+
+    def _shift_whole_fragments(self, workers: list[Worker], rates: Array) -> list[int]:
+        """The user's own cut stays as it is: fragments go from the last worker to finish, while that helps."""
+        placement, weights = self._placement, _weights(self._placement.layout.partition)
+        position = {worker.id: at for at, worker in enumerate(workers)}
+        holders = np.array([position.get(peer, 0) for peer in placement.holders])
+        sizes = np.array([placement.bytes_of(number) for number in range(len(holders))])
+        room = np.array([worker.room_bytes for worker in workers])
+        for _ in range(len(holders)):
+            loads = np.bincount(holders, weights, len(workers))
+            last = int(np.argmax(loads / rates))
+            number = min(np.flatnonzero(holders == last), key=weights.__getitem__)
+            has_room = np.bincount(holders, sizes, len(workers)) + sizes[number] <= room
+            finishes = np.where(has_room, (loads + weights[number]) / rates, np.inf)
+            if finishes.min() >= loads[last] / rates[last]:
+                break
+            holders[number] = np.argmin(finishes)
+        return [int(holder) for holder in holders]
+
+
+def _weights(partition: Partition) -> Array:
+    return np.asarray(partition.loads + ROW_WEIGHT * partition.row_counts, float)
+
+
+def _with_speeds(network: Network, rates: Array) -> Network:
+    """The reference machine gets through a weight in the time of one matrix entry."""
+    entry_s = product_seconds(0, 10**9) / 10**9
+    hosts = (replace(network.host(at + 1), speed=rate * entry_s) for at, rate in enumerate(rates.tolist()))
+    return replace(network, peers=tuple(hosts))
