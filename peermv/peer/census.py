@@ -1,0 +1,44 @@
+"""What `peermv status` shows: every member's own account of itself, gathered without joining."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from peermv.errors import NetworkError
+from peermv.peer.node import Node
+from peermv.protocol.messages import Describe, Description, Member
+from peermv.protocol.post import PeerLostError, RefusedError
+from peermv.protocol.world import PeerId
+
+ANSWER_WITHIN_S = 4.0
+
+
+async def take_census(node: Node, entry: PeerId) -> dict[str, Any]:
+    try:
+        members = (await node.channel.call(entry, Describe(with_members=True), Description)).members
+    except (PeerLostError, RefusedError):
+        raise NetworkError("The member that was asked for the network's status stopped answering.") from None
+    accounts = await asyncio.gather(*(_ask(node, member) for member in members))
+    peers, jobs = [], []
+    for member, (description, round_trip_s) in zip(members, accounts, strict=True):
+        peer = {name: getattr(member, name) for name in ("id", "address", "hostname", "pid", "works")}
+        peer |= {"relay": None if member.address else member.relay, "round_trip_seconds": round_trip_s}
+        for name in ("speed", "threads", "memory_bytes", "reserved_bytes", "fragments"):
+            peer[name] = getattr(description, name, None)
+        peers.append(peer | {"jobs": description.jobs_served if description else []})
+        for job in description.jobs_submitted if description else []:
+            jobs.append(msgspec.structs.asdict(job) | {"submitter": member.id})
+    return {"peers": sorted(peers, key=lambda peer: (peer["hostname"], peer["id"])), "jobs": jobs}
+
+
+async def _ask(node: Node, member: Member) -> tuple[Description | None, float | None]:
+    """Asks twice, since the first answer also waits for a connection."""
+    node.post.switchboard.introduce(member)
+    try:
+        async with asyncio.timeout(ANSWER_WITHIN_S):
+            await node.channel.call(member.id, Describe(), Description)
+            started_s = node.world.clock()
+            return await node.channel.call(member.id, Describe(), Description), node.world.clock() - started_s
+    except (TimeoutError, PeerLostError, RefusedError):
+        return None, None

@@ -1,0 +1,193 @@
+"""Keeping the roster true: watching a few peers, spreading changes, and calling back those given up."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from peermv.peer.roster import Roster
+from peermv.protocol.addresses import is_loopback
+from peermv.protocol.contact import Loss
+from peermv.protocol.messages import Changes, Digest, Member, Table
+from peermv.protocol.post import Channel
+from peermv.protocol.switchboard import Switchboard
+from peermv.protocol.world import PeerId, World
+
+log = logging.getLogger("peermv")
+
+WATCH_EVERY_S = 3.0
+SPREAD_AFTER_S = 0.02  # changes that come together travel together
+UPKEEP_EVERY_S = 2.5
+UPKEEPS_A_DIGEST = 8
+RECALLS_AN_UPKEEP = 8
+RECALL_FOR_S = {"silent": 3600.0, "crashed": 30.0}
+
+
+def describe(member: Member) -> str:
+    return f"{member.id} ({member.hostname!r}, {member.address or 'behind a relay'})"
+
+
+class Membership:
+    def __init__(
+        self,
+        own: Member,
+        world: World,
+        channel: Channel,
+        switchboard: Switchboard,
+        on_gone: Callable[[PeerId, Loss], None],
+    ) -> None:
+        self.own = own
+        self.roster = Roster(own.id)
+        self._world = world
+        self._channel = channel
+        self._switchboard = switchboard
+        self._on_gone = on_gone
+        self._watched: list[PeerId] = []
+        self._news: dict[PeerId, Member] = {}
+        self._recall_until_s: dict[PeerId, float] = {}
+        self._needs_relay = False
+        self._changed = asyncio.Event()
+        self._spreading: asyncio.TimerHandle | None = None
+
+    def lookup(self, peer: PeerId) -> Member | None:
+        return self.roster.alive.get(peer) or self.roster.gone.get(peer)
+
+    def own_relay(self) -> PeerId | None:
+        return self.own.relay
+
+    def others(self) -> list[Member]:
+        return list(self.roster.alive.values())
+
+    async def changed(self, timeout_s: float) -> None:
+        """Return at the next change, or after the timeout."""
+        timer = asyncio.get_running_loop().call_later(timeout_s, self._wake)
+        try:
+            await self._changed.wait()
+        finally:
+            timer.cancel()
+
+    def seed(self, members: Iterable[Member]) -> None:
+        """Start as a member of a network that has already formed."""
+        self.roster.seed(members)
+        self._rewatch()
+
+    def update_own(self, **changes: Any) -> None:
+        self.own = replace(self.own, **changes, version=self.own.version + 1)
+        self._announce(self.own)
+
+    def merge(self, members: Iterable[Member], *, spread: bool = True) -> None:
+        for member in members:
+            if member.id == self.own.id:
+                if member.condition != "alive" and member.version >= self.own.version:
+                    self.own = replace(self.own, version=member.version)
+                    self.update_own()
+                continue
+            was_alive = member.id in self.roster.alive
+            if not self.roster.merge(member):
+                continue
+            if member.condition == "alive":
+                self._recall_until_s.pop(member.id, None)
+                if not was_alive:
+                    log.info("joined: %s", describe(member))
+            elif was_alive:
+                log.info("lost: %s, %s", describe(member), member.condition)
+                self._on_gone(member.id, member.condition)
+            self._announce(member if spread else None)
+        self._wake()
+
+    def on_lost(self, peer: PeerId, loss: Loss) -> None:
+        if loss != "reset" and (member := self.roster.alive.get(peer)):
+            self.merge([replace(member, condition=loss)])
+            if loss in RECALL_FOR_S:
+                self._recall_until_s[peer] = self._world.clock() + RECALL_FOR_S[loss]
+
+    def on_message(self, source: PeerId, message: Changes | Digest | Table) -> None:
+        if isinstance(message, Changes):
+            self.merge(message.members)
+            if any(member.id == self.own.id and member.condition != "alive" for member in message.members):
+                self.compare_with(source)
+        elif isinstance(message, Digest):
+            if message.value != self.roster.digest(self.own):
+                self.compare_with(source)
+        else:
+            self._compare(source, message)
+
+    def compare_with(self, peer: PeerId) -> None:
+        self._channel.send(peer, Table([self.own, *self.others()], wants_yours=True))
+
+    def _compare(self, source: PeerId, theirs: Table) -> None:
+        """A stale table may not bury anyone: where the two disagree, the peer in question is asked."""
+        self.merge(member for member in theirs.members if member.condition == "alive")
+        listed = {member.id for member in theirs.members}
+        for peer in [peer for peer in self.roster.gone if peer in listed]:
+            self._recall(peer)
+        for peer in [peer for peer in self.roster.alive if peer not in listed][:RECALLS_AN_UPKEEP]:
+            self._channel.send(peer, Changes([self.own]))  # goes unacknowledged if that peer is dead
+        if theirs.wants_yours:
+            self._channel.send(source, Table([self.own, *self.others()]))
+
+    def _recall(self, peer: PeerId) -> None:
+        """Show a peer its own obituary. If it lives, it answers with a higher version."""
+        if member := self.roster.gone.get(peer):
+            self._channel.send(peer, Changes([self.own, member]))
+
+    async def keep_up(self) -> None:
+        upkeeps = self._world.rng.randrange(UPKEEPS_A_DIGEST)
+        while True:
+            await asyncio.sleep(UPKEEP_EVERY_S)
+            upkeeps += 1
+            if upkeeps % UPKEEPS_A_DIGEST == 0:
+                for peer in self.roster.successors()[:1]:
+                    self._channel.send(peer, Digest(self.roster.digest(self.own)))
+            for peer in list(self._recall_until_s)[:RECALLS_AN_UPKEEP]:
+                until_s = self._recall_until_s.pop(peer)
+                if self._world.clock() < until_s:
+                    self._recall_until_s[peer] = until_s
+                    self._recall(peer)
+
+    def close(self) -> None:
+        if self._spreading is not None:
+            self._spreading.cancel()
+        for peer in self.roster.fingers():
+            self._channel.send(peer, Changes([replace(self.own, condition="left")]))
+
+    def _announce(self, member: Member | None) -> None:
+        if member is not None:
+            self._news[member.id] = member
+        if self._spreading is None:
+            self._spreading = asyncio.get_running_loop().call_later(SPREAD_AFTER_S, self._spread)
+
+    def _spread(self) -> None:
+        self._mend_relay()
+        news, self._news, self._spreading = list(self._news.values()), {}, None
+        self._rewatch()
+        if news:
+            relay = [self.own.relay] if self.own.relay and self.own.id in {one.id for one in news} else []
+            for peer in dict.fromkeys(self.roster.fingers() + relay):
+                self._channel.send(peer, Changes(news))
+
+    def _mend_relay(self) -> None:
+        self._needs_relay |= self.own.relay is not None
+        if not self._needs_relay or self.own.relay in self.roster.alive:
+            return
+        candidates = [member for member in self.others() if member.address]
+        # A one-shot submitter is soon gone, and few can dial a loopback address.
+        lasting = [
+            one for one in candidates if one.works and not is_loopback(one.address or "")
+        ] or candidates
+        if lasting:
+            self.update_own(relay=self._world.rng.choice(lasting).id)
+
+    def _rewatch(self) -> None:
+        relay = [self.own.relay] if self.own.relay and self.own.relay in self.roster.alive else []
+        watched, self._watched = self._watched, self.roster.successors() + relay
+        for peer in self._watched:
+            self._switchboard.watch(peer, WATCH_EVERY_S)
+        for peer in watched:
+            self._switchboard.unwatch(peer, WATCH_EVERY_S)
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,0 +1,134 @@
+"""A peer: a member of a network, a worker on others' jobs, and the coordinator of its own."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from peermv.arrays import Csr
+from peermv.coordinator.job import Job
+from peermv.coordinator.options import JobOptions, Setting, Site
+from peermv.peer.joining import Doorway
+from peermv.peer.membership import Membership
+from peermv.peer.worker import Worker
+from peermv.protocol import messages as m
+from peermv.protocol.addresses import is_wildcard
+from peermv.protocol.codec import Letter
+from peermv.protocol.contact import Loss
+from peermv.protocol.post import NETWORK_CHANNEL, Channel, Post
+from peermv.protocol.world import PeerId, World
+
+MOST_OPEN_REQUESTS = 4096
+SMALLEST_MESSAGE_LIMIT_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class PeerSettings:
+    works: bool
+    threads: int
+    memory_bytes: int
+    hostname: str
+    pid: int
+    advertise: str | None = None
+
+
+class Node:
+    def __init__(self, world: World, settings: PeerSettings) -> None:
+        self.id: PeerId = f"{world.rng.getrandbits(48):012x}"
+        self.world = world
+        self.settings = settings
+        self.jobs: dict[str, Job] = {}
+        limit_bytes = max(4 * settings.memory_bytes, SMALLEST_MESSAGE_LIMIT_BYTES)
+        self.post = Post(self.id, world, limit_bytes, lambda *letter: self.worker.on_unknown_job(*letter))
+        self.worker = Worker(world, self.post, settings.threads, settings.memory_bytes, settings.works)
+        self.channel = Channel(self.post, NETWORK_CHANNEL, self)
+        listening = world.transport.address
+        address = settings.advertise or (None if is_wildcard(listening) else listening)
+        own = m.Member(self.id, address, settings.hostname, settings.pid, settings.works)
+        switchboard = self.post.switchboard
+        self.membership = Membership(own, world, self.channel, switchboard, self.worker.on_lost)
+        self.doorway = Doorway(world, self.membership, self.channel, switchboard, bool(settings.advertise))
+        switchboard.directory = self.membership
+        self._tasks: dict[asyncio.Task[None], None] = {}
+
+    @property
+    def member(self) -> m.Member:
+        return self.membership.own
+
+    def start(self) -> None:
+        self.post.switchboard.start()
+        self._spawn(self.membership.keep_up())
+
+    async def join(self, addresses: Sequence[str], timeout_s: float = 5.0, *, stay: bool = True) -> None:
+        await self.doorway.join(addresses, timeout_s)
+        if stay:
+            self._spawn(self.doorway.stay_joined(addresses))
+
+    def workers(self) -> list[m.Member]:
+        """The other members that take work."""
+        return [member for member in self.membership.others() if member.works]
+
+    async def wait_for_workers(self, count: int, timeout_s: float) -> bool:
+        deadline_s = self.world.clock() + timeout_s
+        while len(self.workers()) < count and (left_s := deadline_s - self.world.clock()) > 0:
+            await self.membership.changed(left_s)
+        return len(self.workers()) >= count
+
+    async def submit(self, matrix: Csr, options: JobOptions, setting: Setting) -> Job:
+        """Cut `matrix` and place its fragments on the other members."""
+        job_id = f"{self.world.rng.getrandbits(48):012x}"
+        site = Site(self.world, self.post, self.membership, self.workers, lambda: self.jobs.pop(job_id, None))
+        job = self.jobs[job_id] = Job(job_id, site, matrix, options, setting)
+        try:
+            await job.distribute()
+        except BaseException:
+            job.close()
+            raise
+        return job
+
+    async def close(self) -> None:
+        """Leave: the others are told, so they needn't wait out a silence."""
+        for job in list(self.jobs.values()):
+            job.close()
+        self.worker.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.membership.close()
+        self.channel.close()
+        self.post.switchboard.close()
+
+    def on_letter(self, source: PeerId, letter: Letter) -> None:
+        message = letter.message
+        if isinstance(message, (m.Changes, m.Digest, m.Table)):
+            self.membership.on_message(source, message)
+        elif isinstance(message, (m.Join, m.Describe)) and len(self._tasks) < MOST_OPEN_REQUESTS:
+            self._spawn(self._answer(source, letter, message))
+        else:
+            self.channel.answer(source, letter, m.Failure("no job"))
+
+    def on_lost(self, peer: PeerId, loss: Loss) -> None:
+        self.membership.on_lost(peer, loss)
+        self.worker.on_lost(peer, loss)
+
+    async def _answer(self, source: PeerId, letter: Letter, request: m.Join | m.Describe) -> None:
+        if isinstance(request, m.Join):
+            self.channel.answer(source, letter, await self.doorway.welcome(source, request))
+            return
+        assignments = self.worker.assignments
+        description = m.Description(
+            speed=await self.world.compute.speed(),
+            threads=self.settings.threads,
+            memory_bytes=self.settings.memory_bytes,
+            reserved_bytes=self.worker.reserved_bytes,
+            fragments=sum(len(assignment.fragments) for assignment in assignments.values()),
+            jobs_served=list(assignments),
+            jobs_submitted=[job.status() for job in self.jobs.values()],
+            members=[self.member, *self.membership.others()] if request.with_members else [],
+        )
+        self.channel.answer(source, letter, description)
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(coroutine)
+        self._tasks[task] = None
+        task.add_done_callback(self._tasks.pop)
