@@ -6,20 +6,63 @@ from typing import TYPE_CHECKING, Any
 from peermv.errors import Error, InputError, JobError, NetworkError
 
 if TYPE_CHECKING:
-    from peermv.matrices import load
+    from peermv.client.connect import join, listen, local
+    from peermv.client.dask_peers import on_dask
+    from peermv.client.matrix import DistributedMatrix
+    from peermv.client.network import Network, Peer
+    from peermv.client.simulation import simulate
+    from peermv.coordinator.solving import SolveResult
+    from peermv.coordinator.spectra import EigenResult
+    from peermv.matrices import load, load_problem, read_vectors, write_vectors
     from peermv.partitioning import Partition
+    from peermv.planning import partition
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DistributedMatrix",
+    "EigenResult",
+    "Error",
+    "InputError",
+    "JobError",
+    "Network",
+    "NetworkError",
+    "Partition",
+    "Peer",
+    "SolveResult",
+    "join",
+    "listen",
+    "load",
+    "load_problem",
+    "local",
+    "on_dask",
+    "partition",
+    "read_vectors",
+    "simulate",
+    "write_vectors",
+]
 
 # Loaded on first use, so that a peer and `--help` import only what they need.
 _HOMES = {
-    "load": "peermv.matrices",
-    "Partition": "peermv.partitioning",
-    "partition": "peermv.planning",
+    "client.connect": ("join", "listen", "local"),
+    "client.dask_peers": ("on_dask",),
+    "client.matrix": ("DistributedMatrix",),
+    "client.network": ("Network", "Peer"),
+    "client.simulation": ("simulate",),
+    "coordinator.solving": ("SolveResult",),
+    "coordinator.spectra": ("EigenResult",),
+    "matrices": ("load", "load_problem", "read_vectors", "write_vectors"),
+    "partitioning": ("Partition",),
+    "planning": ("partition",),
 }
 
-__all__ = ["Error", "InputError", "JobError", "NetworkError", "Partition", "load"]
+if not TYPE_CHECKING:
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"peermv.{home}"), name)
         raise AttributeError(f"module 'peermv' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

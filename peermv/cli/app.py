@@ -1,1 +1,61 @@
-"""The `peermv` command."""
+"""The `peermv` command: its subcommands, and what becomes of an error."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import peermv
+from peermv.cli import demo, experiment, formats, jobs, partition, peer, status, token
+from peermv.cli.output import say
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    *(jobs.multiply, jobs.solve, jobs.eigen, jobs.pagerank, demo.demo),
+    *(partition.partition, formats.formats, experiment.experiment),
+    *(peer.peer, status.status, token.token),
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"peermv {peermv.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sparse matrix-vector products and solvers on a peer-to-peer network, real or simulated.
+
+    Example: peermv solve poisson2d:300 --peers 4
+    """
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    try:
+        app(prog_name="peermv")
+    except peermv.Error as error:
+        say(f"peermv: {error}")
+        sys.exit(BAD_INPUT if isinstance(error, peermv.InputError) else FAILED)
+    except MemoryError:
+        say(
+            "peermv: This machine ran out of memory. Free some, or use a smaller matrix or fewer local peers."
+        )
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,3 @@
+from peermv.cli.app import main
+
+main()

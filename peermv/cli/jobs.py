@@ -1,0 +1,193 @@
+"""The commands that run a job on peers. Their imports wait until one runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import peermv
+from peermv.cli.options import JobOptions, Matrix, with_job_options
+from peermv.errors import InputError, require_choice
+
+CARRIED = "carried"
+TOP_RANKS = 5
+
+Rtol = Annotated[float, Option(min=0, metavar="R", help="Stop at this relative residual.")]
+Maxiter = Annotated[int | None, Option(min=0, metavar="M", help="Stop after this many iterations.")]
+
+
+@with_job_options
+def multiply(
+    job: JobOptions,
+    matrix: Matrix,
+    x: Annotated[
+        Path | None, Option(metavar="FILE", help="A vector, or a block of them. By default ones.")
+    ] = None,
+    power: Annotated[int, Option(min=0, metavar="K", help="Multiply K times.")] = 1,
+) -> None:
+    """Compute y = A^K x.
+
+    Example: peermv multiply poisson2d:300 --peers 4 --out y.npy
+    """
+    import numpy as np
+    import scipy.linalg
+
+    from peermv.cli import running
+    from peermv.coordinator.arguments import require_square
+
+    A = running.read_problem(matrix, job).matrix
+    vectors = np.ones(A.shape[1]) if x is None else peermv.read_vectors(x, rows=A.shape[1])
+    if power != 1:
+        require_square(A, "A power")
+    with running.distributed(A, job, power * (vectors.size // max(len(vectors), 1))) as D:
+        if power == 1:
+            y = D @ vectors
+        else:
+            with running.live_progress(D) as on_step:
+                y = D.power(vectors, power, callback=on_step)
+    if not np.isfinite(y).all():
+        raise peermv.JobError(
+            "The result overflows double precision. Scale the matrix or x, or lower --power."
+        )
+    running.finish(D, job, y, {"norm": float(scipy.linalg.norm(y.ravel()))})
+
+
+@with_job_options
+def solve(
+    job: JobOptions,
+    matrix: Matrix,
+    b: Annotated[
+        str | None,
+        Option(
+            metavar="FILE",
+            help=f"One or more right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
+        ),
+    ] = None,
+    x0: Annotated[Path | None, Option(metavar="FILE", help="Start from this x.")] = None,
+    solver: Annotated[str, Option(metavar="S", help="auto, cg, pipecg, bicgstab or gmres.")] = "auto",
+    preconditioner: Annotated[str, Option(metavar="P", help="auto, none, jacobi or block.")] = "auto",
+    rtol: Rtol = 1e-8,
+    maxiter: Maxiter = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep the current x here, to resume from with --x0.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the convergence: .png, .pdf or .svg.")
+    ] = None,
+) -> None:
+    """Solve A x = b.
+
+    Example: peermv solve poisson2d:300 --peers 4 --out x.npy
+    """
+    import numpy as np
+
+    from peermv.cli import running
+    from peermv.cli.output import say
+    from peermv.coordinator.arguments import require_square
+    from peermv.matrices import check_vector_path
+    from peermv.planning import expected_products
+    from peermv.solvers import PRECONDITIONERS, SOLVERS
+
+    require_choice("solver", solver, ("auto", *SOLVERS))
+    require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
+    running.refuse_overwriting("--out", job.out, b)
+    running.refuse_overwriting("--checkpoint", checkpoint, matrix, b)
+    if checkpoint:
+        check_vector_path(checkpoint)
+    if plot:
+        from peermv.experiments.convergence_figure import check_figure_path, draw_convergence
+
+        check_figure_path(plot)
+    A, carried = running.read_problem(matrix, job)
+    rows = require_square(A, "A solve")
+    if b in (CARRIED, matrix):
+        if carried is None:
+            raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
+        rhs = carried
+    elif b is None:
+        rhs = A @ np.ones(rows)
+        if carried is not None:
+            say(
+                f"Solving for b = A @ ones. The file also carries a right-hand side: use --b {CARRIED} for that."
+            )
+    else:
+        rhs = peermv.read_vectors(b, rows=rows)
+    start = None if x0 is None else peermv.read_vectors(x0, rows=rows)
+    history: list[tuple[int, float]] = []
+    products = min(expected_products(A, "solve"), maxiter or 2**62) * (rhs.size // rows)
+    with (
+        running.distributed(A, job, products, solving=True) as D,
+        running.live_progress(D, history if plot else None) as on_step,
+    ):
+        result = D.solve(rhs, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=checkpoint)
+    try:
+        running.finish(D, job, result.x, {})
+    finally:
+        if plot:
+            title = f"{Path(matrix).name}: {result.solver}, preconditioner {result.preconditioner}"
+            steps, residuals = [step for step, _ in history], [residual for _, residual in history]
+            draw_convergence(
+                plot, steps, residuals, title=title, rtol=rtol, recoveries=D.report()["recovered_at"]
+            )
+
+
+@with_job_options
+def eigen(
+    job: JobOptions,
+    matrix: Matrix,
+    k: Annotated[
+        int | None,
+        Option("-k", min=1, metavar="K", help="How many. By default 3, or 1 of an unsymmetric matrix."),
+    ] = None,
+    which: Annotated[str, Option(metavar="W", help="largest, smallest or magnitude.")] = "largest",
+    rtol: Rtol = 1e-8,
+    maxiter: Maxiter = None,
+) -> None:
+    """Find extreme eigenvalues. --out takes the eigenvectors, as columns.
+
+    Example: peermv eigen poisson2d:50 -k 3 --which smallest
+    """
+    from peermv.cli import running
+    from peermv.coordinator.arguments import require_square
+    from peermv.planning import expected_products
+    from peermv.solvers import WHICH
+
+    require_choice("--which", which, WHICH)
+    A = running.read_problem(matrix, job).matrix
+    require_square(A, "An eigenproblem")
+    with running.distributed(A, job, expected_products(A, "eigen")) as D, running.live_progress(D) as on_step:
+        result = D.eigen(k, which, rtol=rtol, maxiter=maxiter, callback=on_step)
+    listed = {"eigenvalues": ", ".join(f"{value:.10g}" for value in result.values)}
+    running.finish(D, job, result.vectors, {} if job.json else listed)
+
+
+@with_job_options
+def pagerank(
+    job: JobOptions,
+    matrix: Matrix,
+    damping: Annotated[float, Option(metavar="D", help="The chance of following a link.")] = 0.85,
+) -> None:
+    """Rank the nodes of a graph, where A[i, j] is a link from i to j.
+
+    Example: peermv pagerank powerlaw:100000 --out ranks.csv
+    """
+    import numpy as np
+
+    from peermv.cli import running
+    from peermv.coordinator.arguments import checked_number, require_square
+    from peermv.planning import expected_products
+
+    checked_number("--damping", damping, below=1)
+    A = running.read_problem(matrix, job).matrix
+    require_square(A, "PageRank")
+    with (
+        running.distributed(A, job, expected_products(A, "pagerank")) as D,
+        running.live_progress(D) as on_step,
+    ):
+        ranks = D.pagerank(damping, callback=on_step)
+    top = [
+        {"node": int(node), "rank": float(ranks[node])}
+        for node in np.argsort(-ranks, kind="stable")[:TOP_RANKS]
+    ]
+    listed = {"top nodes, counted from 0": ", ".join(f"{one['node']} ({one['rank']:.3g})" for one in top)}
+    running.finish(D, job, ranks, {"top": top} if job.json else listed)

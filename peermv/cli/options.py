@@ -1,0 +1,115 @@
+"""The options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+from typer import Argument, Option
+
+Matrix: TypeAlias = Annotated[
+    str,
+    Argument(
+        metavar="MATRIX", help="A matrix file, or a generator such as poisson2d:300.", show_default=False
+    ),
+]
+Json: TypeAlias = Annotated[bool, Option("--json", help="Print one JSON value instead of a table.")]
+TokenFile: TypeAlias = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The network's token. By default PEERMV_TOKEN, or the config folder's."),
+]
+Advertise: TypeAlias = Annotated[
+    str | None, Option(metavar="ADDR", help="Where others reach this peer, if not where it listens.")
+]
+Threads: TypeAlias = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="N", help="Threads for each peer started here. By default, its share of the cores."
+    ),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class JobOptions:
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the result: .npy, .mtx, .txt or .csv.")
+    ] = None
+    method: Annotated[
+        str,
+        Option(
+            metavar="M",
+            help="auto, fsnr, gfsnr, fsnz, gfsnz, s-gfsnz, contiguous, balanced, rcm, hypergraph, "
+            "a file of owners, or module:function.",
+        ),
+    ] = "auto"
+    format: Annotated[
+        str, Option(metavar="F", help="auto, csr, csc, msr, msc, bnd, dia, jad, sell, bsr or stencil.")
+    ] = "auto"
+    exchange: Annotated[str, Option(metavar="E", help="direct, star or broadcast.")] = "direct"
+    fragments: Annotated[
+        str | None, Option(metavar="N|auto", help="How many fragments. By default one a peer.")
+    ] = None
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the method, the simulation and faults.")] = 0
+    peers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Start N peers on this machine. By default one a core.")
+    ] = None
+    join: Annotated[str | None, Option(metavar="ADDR", help="Run on the network of this member.")] = None
+    listen: Annotated[str | None, Option(metavar="ADDR", help="Start a network here, for --wait peers.")] = (
+        None
+    )
+    wait: Annotated[int | None, Option(min=1, metavar="N", help="Wait until N peers have joined.")] = None
+    timeout: Annotated[
+        str, Option(metavar="TIME", help="How long to wait for peers, at the start or when all are gone.")
+    ] = "60s"
+    work: Annotated[bool, Option("--work", help="Also work on others' jobs meanwhile.")] = False
+    advertise: Advertise = None
+    token_file: TokenFile = None
+    threads: Threads = None
+    network: Annotated[
+        str | None,
+        Option(
+            metavar="NET",
+            envvar="PEERMV_NETWORK",
+            help="Emulate links: lan, broadband, internet, a TOML file, or latency=20ms,bandwidth=100Mbit.",
+        ),
+    ] = None
+    simulate: Annotated[
+        bool, Option("--simulate", help="Run --peers peers on --network in virtual time.")
+    ] = False
+    faults: Annotated[
+        str | None,
+        Option(
+            metavar="SCRIPT",
+            help="For local or simulated peers: 'crash 3 at 2s; join 1 at 5s', 'lifetime=10min', or a TOML file.",
+        ),
+    ] = None
+    per_peer: Annotated[bool, Option("--per-peer", help="Also print each peer's time and traffic.")] = False
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Write a timeline that Perfetto opens.")] = None
+    json: Json = False
+
+
+def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer every field of `JobOptions` as an option, and pass them to the command as one `job`."""
+    shared = list(inspect.signature(JobOptions).parameters.values())
+    own = [
+        parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "job"
+    ]
+
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        command(
+            job=JobOptions(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values
+        )
+
+    with_options.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    return with_options
+
+
+def seconds(text: str, option: str) -> float:
+    """A time with a unit, or a bare number of seconds."""
+    from peermv.links import parse_seconds
+
+    return parse_seconds(f"{text}s" if text.strip()[-1:].isdigit() else text, option)

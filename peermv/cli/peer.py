@@ -1,0 +1,74 @@
+"""`peermv peer`."""
+
+import logging
+import os
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from peermv.cli.options import Advertise, Threads, TokenFile, seconds
+from peermv.errors import InputError
+from peermv.machine import thread_environment, usable_cores
+
+if TYPE_CHECKING:
+    from peermv.peer.node import Node
+
+log = logging.getLogger("peermv")
+
+
+def peer(
+    listen: Annotated[
+        str | None,
+        Option(metavar="ADDR", help="By default port 7700 of all interfaces or, with --join, a free port."),
+    ] = None,
+    join: Annotated[
+        list[str] | None,
+        Option(metavar="ADDR", help="Any member of the network. Without it, start a new one."),
+    ] = None,
+    advertise: Advertise = None,
+    threads: Threads = None,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="The most that it accepts, such as 2GB. By default 60% of memory."),
+    ] = None,
+    timeout: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Give up joining after this long. By default it keeps trying."),
+    ] = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Run a peer, which works on the jobs of a network until it is stopped.
+
+    Example: peermv peer --join node1:7700
+    """
+    os.environ.update(thread_environment(threads or usable_cores()))  # before NumPy loads
+    import asyncio
+
+    from peermv.cli.invitation import print_invitation
+    from peermv.client.nodes import Offer, member_addresses
+    from peermv.client.serving import serve
+    from peermv.links import parse_bytes
+    from peermv.protocol.addresses import DEFAULT_PORT
+    from peermv.protocol.token import find_token
+
+    members = [address for option in join or [] for address in member_addresses(option)]
+    memory_bytes = None if memory is None else int(parse_bytes(memory, "--memory"))
+    if memory_bytes == 0:
+        raise InputError("--memory must be above zero, such as 2GB.")
+    offer, timeout_s = (
+        Offer(True, threads, memory_bytes),
+        None if timeout is None else seconds(timeout, "--timeout"),
+    )
+    token = find_token(token_file, create=not members)
+
+    def on_ready(node: "Node") -> None:
+        address = node.member.address or node.world.transport.address
+        if not members:
+            print_invitation(address, token_file)
+        log.info("peer %s is ready on %s; other members: %d", node.id, address, len(node.membership.others()))
+
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)
+    log.setLevel(logging.INFO)
+    listen = listen or (None if members else f"*:{DEFAULT_PORT}")
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        runner.run(serve(listen, members, token, offer, advertise, timeout_s, on_ready))

@@ -1,0 +1,186 @@
+"""What the job commands have in common: checking the options, getting peers, and printing the report."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import peermv
+from peermv.arrays import Csr
+from peermv.atomic import check_writable
+from peermv.cli.invitation import print_invitation
+from peermv.cli.options import JobOptions, seconds
+from peermv.cli.output import format_table, print_fields, print_json, progress_bar
+from peermv.errors import InputError, require_choice
+from peermv.kernels import FORMATS
+from peermv.links import format_bytes, format_seconds, parse_network
+from peermv.matrices import Problem, check_vector_path, load_problem
+from peermv.planning import EXCHANGES
+from peermv.protocol.token import find_token
+
+REDRAW_EVERY_S = 0.1
+
+
+def read_problem(source: str, job: JobOptions) -> Problem:
+    """Check what can be checked of the options, then read the matrix."""
+    _check_place(job)
+    require_choice("format", job.format, ("auto", *FORMATS))
+    require_choice("exchange", job.exchange, EXCHANGES)
+    _fragments(job)
+    if job.network:
+        parse_network(job.network)
+    if job.out:
+        check_vector_path(job.out)
+    if job.trace:
+        check_writable(job.trace)
+    for option, path in (("--out", job.out), ("--trace", job.trace)):
+        refuse_overwriting(option, path, source)
+    with progress_bar(f"Reading {source}") as progress:
+        return load_problem(source, progress=progress)
+
+
+def refuse_overwriting(option: str, path: Path | None, *inputs: str | Path | None) -> None:
+    if path and any(one and path.resolve() == Path(one).resolve() for one in inputs):
+        raise InputError(f"{option} would overwrite the input {path}. Name another file.")
+
+
+def _check_place(job: JobOptions) -> None:
+    on_network = job.join or job.listen
+    if on_network and (job.peers or job.simulate or job.faults):
+        option = "--peers" if job.peers else "--simulate" if job.simulate else "--faults"
+        raise InputError(
+            f"{option} is for peers started here. With --join or --listen, --wait N counts the peers."
+        )
+    if not on_network and (job.wait or job.work or job.advertise):
+        option = "--wait" if job.wait else "--work" if job.work else "--advertise"
+        raise InputError(f"{option} needs --join or --listen. To start peers here, use --peers N.")
+    if job.listen and not (job.join or job.wait):
+        raise InputError("--listen starts a new network. Say with --wait N how many peers will join it.")
+    if job.simulate and not (job.peers and job.network):
+        raise InputError(
+            "--simulate needs --peers N and --network NET, such as --peers 32 --network internet."
+        )
+
+
+def _fragments(job: JobOptions) -> int | str | None:
+    if job.fragments is None or job.fragments.strip().lower() == "auto":
+        return job.fragments and "auto"
+    if not job.fragments.isdecimal() or int(job.fragments) < 1:
+        raise InputError(f"--fragments must be a whole number of at least 1, or auto, not {job.fragments!r}.")
+    return int(job.fragments)
+
+
+def _connect(job: JobOptions) -> "peermv.Network":
+    links = job.network or None
+    if job.simulate:
+        return peermv.simulate(job.peers or 1, links, job.seed, faults=job.faults)
+    if not (job.join or job.listen):
+        return peermv.local(job.peers, links, threads=job.threads, faults=job.faults, seed=job.seed)
+    token = find_token(job.token_file, create=not job.join)
+    common = token, job.wait, seconds(job.timeout, "--timeout"), job.work
+    extras: dict[str, Any] = {"network": links, "advertise": job.advertise, "threads": job.threads}
+    if job.join:
+        return peermv.join(job.join, *common, listen=job.listen, **extras)
+    invite = lambda address: print_invitation(address, job.token_file)  # noqa: E731
+    return peermv.listen(job.listen or "", *common, on_listening=invite, **extras)
+
+
+@contextmanager
+def distributed(
+    A: Csr, job: JobOptions, products: int, *, solving: bool = False
+) -> Iterator["peermv.DistributedMatrix"]:
+    # What a user's own method prints must not spoil --json.
+    with redirect_stdout(sys.stderr), _connect(job) as net:
+        D = net.distribute(
+            *(A, job.method, job.format, max(products, 1)),
+            fragments=_fragments(job),
+            exchange=job.exchange,
+            seed=job.seed,
+            solving=solving,
+            trace=job.trace is not None,
+        )
+        yield D
+
+
+@contextmanager
+def live_progress(
+    D: "peermv.DistributedMatrix", history: list[tuple[int, float]] | None = None
+) -> Iterator[Callable[[int, float], None] | None]:
+    """Yield a callback that shows the iteration on a terminal and fills `history`, if there is either."""
+    if not sys.stderr.isatty():
+        yield None if history is None else lambda *step: history.append(step)
+        return
+    from rich.console import Console
+
+    redraw_at_s = 0.0
+
+    def on_step(iteration: int, residual: float) -> None:
+        nonlocal redraw_at_s
+        if history is not None:
+            history.append((iteration, residual))
+        if time.monotonic() >= redraw_at_s:
+            redraw_at_s = time.monotonic() + REDRAW_EVERY_S
+            known = f"  residual {residual:.2e}" if residual == residual else ""
+            line.update(f"iteration {iteration:,}{known}  peers {D.peers_in_use}")
+
+    with Console(stderr=True, highlight=False).status("starting", refresh_per_second=4) as line:
+        yield on_step
+
+
+def finish(D: "peermv.DistributedMatrix", job: JobOptions, result: Any, findings: Mapping[str, Any]) -> None:
+    """Write the result and print the report. Exits with status 1 if the job didn't converge."""
+    report = D.report() | dict(findings)
+    if job.out:
+        peermv.write_vectors(job.out, result)
+    if job.trace:
+        D.save_trace(job.trace)
+    if job.json:
+        print_json(report)
+    else:
+        print_fields(_summary(report) | dict(findings) | ({"written to": job.out} if job.out else {}))
+        if job.per_peer:
+            print(f"\n{_per_peer_table(report)}")
+    if not report.get("converged", True):
+        print(f"peermv: Not converged. {report['reason']}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _summary(report: Mapping[str, Any]) -> dict[str, object]:
+    simulated = " (simulated)" if report["world"] == "simulated" else ""
+    lines: dict[str, object] = {
+        "matrix": f"{report['rows']:,} × {report['cols']:,}, {report['nnz']:,} entries",
+        "peers": report["peers"],
+        "network": f"{report['network']} ({report['world']})",
+        "method": report["why"] if report["why"].startswith(report["method"]) else report["method"],
+        "fragments": f"{report['fragments']:,} ({report['format']}, {report['exchange']} exchange)",
+        "set-up": format_seconds(report["setup_seconds"]) + simulated,
+        "time": format_seconds(report["seconds"]) + simulated,
+        "sent": format_bytes(report["bytes_sent"]),
+    }
+    lines |= {name: report[name] for name in ("recoveries", "rebalances") if report[name]}
+    if report["peers_at_end"] != report["peers"]:
+        lines["peers at the end"] = report["peers_at_end"]
+    names = ("solver", "preconditioner", "iterations", "residual", "converged")
+    return lines | {name: report[name] for name in names if name in report}
+
+
+def _per_peer_table(report: Mapping[str, Any]) -> str:
+    kinds = sorted(report["bytes_by_kind"], key=report["bytes_by_kind"].get, reverse=True)[:4]
+    rows = [
+        [
+            f"{peer['host']} {peer['hostname']}" if peer["host"] else "submitter",
+            peer["fragments"],
+            *(format_seconds(peer[f"{part}_seconds"]) for part in ("computing", "sending", "waiting")),
+            peer["messages_sent"],
+            format_bytes(peer["bytes_sent"]),
+            *(format_bytes(peer["bytes_by_kind"].get(kind, 0)) for kind in kinds),
+        ]
+        for peer in report["per_peer"]
+    ]
+    return format_table(
+        ["peer", "fragments", "computing", "sending", "waiting", "messages", "sent", *kinds], rows
+    )

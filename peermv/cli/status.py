@@ -1,0 +1,69 @@
+"""`peermv status`."""
+
+import sys
+import time
+from typing import Annotated, Any
+
+from typer import Option
+
+from peermv.cli.options import Json, TokenFile
+from peermv.cli.output import format_table, print_json
+from peermv.errors import InputError, NetworkError
+
+WATCH_EVERY_S = 1.0
+CLEAR_SCREEN = "\x1b[H\x1b[2J"
+
+
+def status(
+    join: Annotated[str, Option(metavar="ADDR", help="Any member of the network.", show_default=False)],
+    watch: Annotated[bool, Option("--watch", help="Show it again every second, until interrupted.")] = False,
+    token_file: TokenFile = None,
+    json: Json = False,
+) -> None:
+    """Show a network's peers and jobs.
+
+    Example: peermv status --join node1:7700 --watch
+    """
+    from peermv.client.connect import observing
+    from peermv.protocol.token import find_token
+
+    if watch and json:
+        raise InputError("--json prints one value, so it can't be used with --watch.")
+    with observing(join, find_token(token_file)) as census:
+        if json:
+            print_json(census())
+            return
+        text = _describe(census())
+        while watch:
+            print(
+                (CLEAR_SCREEN if sys.stdout.isatty() else "\n") + time.strftime("%X"),
+                text,
+                sep="\n",
+                flush=True,
+            )
+            time.sleep(WATCH_EVERY_S)
+            try:
+                text = _describe(census())
+            except NetworkError as error:
+                text = str(error)
+        print(text)
+
+
+def _describe(report: dict[str, Any]) -> str:
+    from peermv.links import format_bytes, format_seconds
+
+    rows = []
+    for peer in report["peers"]:
+        row = [peer["id"], peer["hostname"], peer["address"] or f"through {peer['relay']}"]
+        if peer["round_trip_seconds"] is None:
+            rows.append([*row, None, None, "no answer", None, None, None])
+            continue
+        memory = f"{format_bytes(peer['reserved_bytes'])} of {format_bytes(peer['memory_bytes'])}"
+        row += [f"{peer['speed']:.2f}", peer["threads"], format_seconds(peer["round_trip_seconds"])]
+        rows.append([*row, memory if peer["works"] else "only submits", peer["fragments"], len(peer["jobs"])])
+    columns = ["peer", "host", "address", "speed", "threads", "round trip", "memory", "fragments", "jobs"]
+    text = f"peers: {sum(peer['works'] for peer in report['peers'])}\n{format_table(columns, rows)}"
+    if not report["jobs"]:
+        return f"{text}\n\nNo jobs."
+    keys = ["id", "submitter", "rows", "peers", "activity", "iterations", "residual", "recoveries"]
+    return f"{text}\n\n{format_table(['job', *keys[1:]], [[job[key] for key in keys] for job in report['jobs']])}"

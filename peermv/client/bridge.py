@@ -1,0 +1,139 @@
+"""Blocking calls into an event loop on another thread, so that they work inside a running loop too."""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from peermv.errors import NetworkError
+
+T = TypeVar("T")
+
+WAKE_EVERY_S = 0.25  # where a wait can't be interrupted, an interrupt is seen this late
+CLOSED = "This network is closed. Start or join one again."
+
+
+class Engine(Protocol):
+    """Runs coroutines where a node lives."""
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None: ...
+
+    def call_soon(self, function: Callable[[], object]) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class LoopThread:
+    def __init__(self) -> None:
+        self._loop = asyncio.SelectorEventLoop()  # Windows' default loop can't watch ZeroMQ's descriptors
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="peermv", daemon=True)
+        self._thread.start()
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._loop.call_soon_threadsafe(self._start, coroutine)
+
+    def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        self._loop.call_soon_threadsafe(function)
+
+    def stop(self) -> None:
+        self.start(self._wind_up())
+        self._thread.join()
+        self._loop.close()
+
+    async def _wind_up(self) -> None:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        if others:
+            await asyncio.wait(others, timeout=2)
+        self._loop.stop()
+
+
+class Call:
+    """One blocking call. While it waits, the caller's thread runs what the loop hands back to it."""
+
+    def __init__(self, bridge: "Bridge") -> None:
+        self._bridge = bridge
+        self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._task: asyncio.Task[Any] | None = None
+        self._is_cancelled = False
+
+    def hand_back(self, function: Callable[[], object]) -> None:
+        self._inbox.put(function)
+
+    def run(self, coroutine: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        results: list[T] = []
+        errors: list[BaseException] = []
+
+        async def work() -> None:
+            self._task = asyncio.current_task()
+            try:
+                if not self._is_cancelled:
+                    results.append(await coroutine())
+            except asyncio.CancelledError:
+                errors.append(NetworkError(CLOSED))
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                self._inbox.put(None)
+
+        engine = self._bridge.engine()
+        try:
+            engine.start(work())
+            self._wait()
+        except BaseException:  # an interrupt, or an error in the user's callback
+            self._is_cancelled = True
+            self._bridge.call_soon(lambda: self._task and self._task.cancel())
+            raise
+        if errors:
+            raise errors.pop()
+        return results.pop()
+
+    def _wait(self) -> None:
+        while True:
+            try:
+                function = self._inbox.get(timeout=WAKE_EVERY_S)
+            except queue.Empty:
+                self._bridge.engine()  # raises if another thread has closed the network
+                continue
+            if function is None:
+                return
+            function()
+
+
+class Bridge:
+    def __init__(self, engine: Engine) -> None:
+        self._engine: Engine | None = engine
+        self._pid = os.getpid()
+
+    @property
+    def is_open(self) -> bool:
+        return self._engine is not None and self._pid == os.getpid()
+
+    def engine(self) -> Engine:
+        if self._pid != os.getpid():
+            raise NetworkError("A network can't be used in a forked process. Start or join one there.")
+        if self._engine is None:
+            raise NetworkError(CLOSED)
+        return self._engine
+
+    def run(self, coroutine: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return Call(self).run(coroutine)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """Never blocks, so that garbage collection may use it on any thread."""
+        if self.is_open:
+            self.engine().call_soon(function)
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            engine.stop()

@@ -1,0 +1,232 @@
+"""The ways to get a network: start peers here, join others, or wait for others to join."""
+
+import asyncio
+import math
+import os
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from peermv.client.bridge import Bridge, LoopThread
+from peermv.client.local_pool import LocalPool
+from peermv.client.network import Network
+from peermv.client.nodes import Offer, address_towards, member_addresses, start_node
+from peermv.coordinator.arguments import checked_count, checked_number
+from peermv.coordinator.options import Setting
+from peermv.errors import InputError, NetworkError
+from peermv.links import LOCAL, format_bytes, format_seconds, parse_network
+from peermv.links import Network as Links
+from peermv.machine import available_memory_bytes, usable_cores
+from peermv.peer.census import take_census
+from peermv.peer.node import Node
+from peermv.protocol.token import Token, find_token
+from peermv.simulator.fault_text import parse_faults
+from peermv.simulator.faults import Faults
+
+LinksLike = Links | str | os.PathLike[str] | None
+FaultsLike = Faults | str | os.PathLike[str] | None
+
+CONTACT_WITHIN_S = 4.0
+IDLE_PEER_BYTES = 45 * 2**20
+START_WITHIN_S = 60.0
+
+
+def local(
+    peers: int | None = None,
+    network: LinksLike = None,
+    *,
+    threads: int | None = None,
+    faults: FaultsLike = None,
+    seed: int = 0,
+) -> Network:
+    """Start peer processes on this machine, by default one a core. They end with this program.
+
+    `network` puts each job's messages behind emulated links. `faults` kills, suspends and starts peers, at
+    times counted from the first computation; `seed` draws its random ones.
+    """
+    count = usable_cores() if peers is None else checked_count("The number of peers", peers, least=1)
+    if count * IDLE_PEER_BYTES > (room_bytes := available_memory_bytes()):
+        raise InputError(
+            f"{count:,} local peers need {format_bytes(count * IDLE_PEER_BYTES)} of memory, and "
+            f"{format_bytes(room_bytes)} is free. Start fewer, or simulate them."
+        )
+    links, script = described_links(network), None if faults is None else parse_faults(faults)
+    if script is not None and script.needs_simulation:
+        raise InputError("Real peers can crash, stall and join. Cuts and lost connections need a simulation.")
+    pending_faults = [] if script is None else [script.schedule(count, seed)]
+    with _opening() as (bridge, cleanup):
+        pool = LocalPool(count, None if threads is None else checked_count("threads", threads, least=1))
+        cleanup.callback(pool.close)
+        node = _start(
+            bridge, cleanup, _as_coroutine(start_node, pool.address(0), pool.token, Offer(works=False))
+        )
+        pool.start(count, node.world.transport.address)
+        bridge.run(partial(_await_local_peers, node, pool))
+
+        def start_faults() -> None:
+            if pending_faults:
+                pool.inflict(pending_faults.pop(), asyncio.get_running_loop().time())
+
+        setting = Setting(
+            world="emulated" if links else "real",
+            network=links or LOCAL,
+            patience_s=0.0 if script is None else 30.0,  # nobody else can join a private folder
+            shares_cores=count > usable_cores(),
+            host_of=lambda peer: pool.number_of(
+                member.pid if (member := node.membership.lookup(peer)) else 0
+            ),
+            on_computing=start_faults,
+        )
+        return Network(bridge, node, setting, cleanup.pop_all())
+
+
+def join(
+    address: str | Sequence[str],
+    token: str | Token | None = None,
+    wait: int | None = None,
+    timeout: float = 60.0,
+    work: bool = True,
+    *,
+    network: LinksLike = None,
+    listen: str | None = None,
+    advertise: str | None = None,
+    threads: int | None = None,
+) -> Network:
+    """Join a running network through any member, and wait up to `timeout` seconds for `wait` peers.
+
+    The token comes from PEERMV_TOKEN or the user's config folder unless given. This program works on
+    others' jobs too, unless `work` is false. A job that loses every peer waits `timeout` for a new one.
+    """
+    names, secret = member_addresses(address), _token(token, create=False)
+    wanted, timeout_s = checked_count("wait", wait or 0), checked_number("timeout", timeout)
+    setting = _joined_setting(network, timeout_s)
+    # Who waits for peers may be waiting for the first of them too.
+    contact_s = timeout_s if wanted else min(timeout_s, CONTACT_WITHIN_S)
+
+    async def start() -> Node:
+        where = listen or await address_towards(names, contact_s)
+        return start_node(where, secret, Offer(work, threads), advertise)
+
+    with _opening() as (bridge, cleanup):
+        node = _start(bridge, cleanup, start)
+        deadline_s = node.world.clock() + timeout_s
+        bridge.run(partial(node.join, names, contact_s))
+        bridge.run(partial(_await_workers, node, wanted, deadline_s - node.world.clock(), timeout_s))
+        return Network(bridge, node, setting, cleanup.pop_all())
+
+
+def listen(
+    address: str = "*:7700",
+    token: str | Token | None = None,
+    wait: int | None = None,
+    timeout: float = 60.0,
+    work: bool = True,
+    *,
+    network: LinksLike = None,
+    advertise: str | None = None,
+    threads: int | None = None,
+    on_listening: Callable[[str], None] | None = None,
+) -> Network:
+    """Start a new network, and wait up to `timeout` seconds for `wait` peers to join it."""
+    wanted, timeout_s = checked_count("wait", wait or 0), checked_number("timeout", timeout)
+    setting, secret = _joined_setting(network, timeout_s), _token(token, create=True)
+    with _opening() as (bridge, cleanup):
+        node = _start(
+            bridge, cleanup, _as_coroutine(start_node, address, secret, Offer(work, threads), advertise)
+        )
+        if on_listening is not None:
+            on_listening(node.member.address or node.world.transport.address)
+        bridge.run(partial(_await_workers, node, wanted, timeout_s, timeout_s))
+        return Network(bridge, node, setting, cleanup.pop_all())
+
+
+def start_peer(
+    address: str, token: Token, offer: Offer, entry: str | None, timeout_s: float
+) -> tuple[str, ExitStack]:
+    """A peer on a thread of this process: where it listens, and what stops it."""
+    with _opening() as (bridge, cleanup):
+        node = _start(bridge, cleanup, _as_coroutine(start_node, address, token, offer))
+        if entry is not None:
+            bridge.run(partial(node.join, [entry], timeout_s))
+        return node.world.transport.address, cleanup.pop_all()
+
+
+@contextmanager
+def observing(address: str, token: Token) -> Iterator[Callable[[], dict[str, Any]]]:
+    """Yield a function that reports on a network's peers and jobs. The observer doesn't become a member."""
+    names = member_addresses(address)
+
+    async def start() -> Node:
+        return start_node(await address_towards(names, CONTACT_WITHIN_S), token, Offer(works=False))
+
+    async def census() -> dict[str, Any]:
+        """Any member of the last census will do, should the first one die."""
+        nonlocal names
+        report = await take_census(node, await node.doorway.find(names, CONTACT_WITHIN_S))
+        names = member_addresses(address) + [peer["address"] for peer in report["peers"] if peer["address"]]
+        return report
+
+    with _opening() as (bridge, cleanup):
+        node = _start(bridge, cleanup, start)
+        yield partial(bridge.run, census)
+
+
+def described_links(network: LinksLike) -> Links | None:
+    return None if network is None else parse_network(network)
+
+
+def _joined_setting(network: LinksLike, timeout_s: float) -> Setting:
+    links = described_links(network)
+    return Setting("emulated" if links else "real", links, patience_s=timeout_s)
+
+
+def _token(token: str | Token | None, create: bool) -> Token:
+    if token is None:
+        return find_token(create=create)
+    return token if isinstance(token, Token) else Token.parse(token)
+
+
+@contextmanager
+def _opening() -> Iterator[tuple[Bridge, ExitStack]]:
+    """Whatever is started is stopped again, unless a `Network` takes over the stack."""
+    with ExitStack() as cleanup:
+        bridge = Bridge(LoopThread())
+        cleanup.callback(bridge.close)
+        yield bridge, cleanup
+
+
+def _as_coroutine(function: Callable[..., Node], *args: object) -> Callable[[], Coroutine[Any, Any, Node]]:
+    async def call() -> Node:
+        return function(*args)
+
+    return call
+
+
+def _start(bridge: Bridge, cleanup: ExitStack, start: Callable[[], Coroutine[Any, Any, Node]]) -> Node:
+    node = bridge.run(start)
+    cleanup.callback(bridge.close)  # before the local peers end, so that no fault starts another
+    cleanup.callback(bridge.run, node.close)
+    return node
+
+
+async def _await_workers(node: Node, count: int, left_s: float, timeout_s: float) -> None:
+    if not await node.wait_for_workers(count, left_s):
+        raise NetworkError(
+            f"Only {len(node.workers())} of {count} peers were there after {format_seconds(timeout_s)}. "
+            "Start the others, or change --wait or --timeout."
+        )
+
+
+async def _await_local_peers(node: Node, pool: LocalPool) -> None:
+    count = len(pool.processes)
+    for _ in range(math.ceil((START_WITHIN_S + count) / 0.1)):
+        if await node.wait_for_workers(count, 0.1):
+            return
+        if statuses := pool.reap():
+            raise NetworkError(
+                f"A local peer ended with status {statuses[0]} as it started. Its message is above."
+            )
+    raise NetworkError(
+        f"Only {len(node.workers())} of {count} local peers started. The machine may be overloaded."
+    )

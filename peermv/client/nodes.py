@@ -1,0 +1,106 @@
+"""A node in the real world: ZeroMQ, the system's clock and randomness, and threads to compute in."""
+
+import asyncio
+import os
+import random
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from peermv.errors import InputError
+from peermv.links import Network
+from peermv.machine import memory_limit_bytes, usable_cores
+from peermv.peer.compute import RealCompute
+from peermv.peer.joining import RETRY_AFTER_S, unreachable
+from peermv.peer.node import Node, PeerSettings
+from peermv.protocol import addresses
+from peermv.protocol.token import Token
+from peermv.protocol.world import Shaper, World
+from peermv.protocol.zeromq import ZmqTransport
+
+SHARE_OF_MEMORY = 0.6  # the rest is for the interpreter, factors, and messages on their way
+WANTED_DESCRIPTORS = 10_000
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a peer gives to others' jobs. None is as much as this machine or container has."""
+
+    works: bool = True
+    threads: int | None = None
+    memory_bytes: int | None = None
+
+
+def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | None = None) -> Node:
+    """Call it inside the loop that the node is to live on."""
+    _allow_many_connections()
+    advertised = None if advertise is None else _advertised_host(advertise)
+    transport = ZmqTransport(listen, token)
+    if advertised is not None:
+        host, port = advertised
+        advertise = addresses.join_address(host, port or addresses.split_address(transport.address)[1])
+    settings = PeerSettings(
+        works=offer.works,
+        threads=offer.threads or usable_cores(),
+        memory_bytes=offer.memory_bytes or int(SHARE_OF_MEMORY * memory_limit_bytes()),
+        hostname=socket.gethostname(),
+        pid=os.getpid(),
+        advertise=advertise,
+    )
+    node = Node(World(transport, RealCompute(), time.monotonic, random.Random(), _emulated_link), settings)
+    node.start()
+    return node
+
+
+async def address_towards(names: Sequence[str], timeout_s: float) -> str:
+    """A free port on the interface that reaches the member to be joined."""
+    deadline_s = time.monotonic() + timeout_s
+    while True:
+        found = [address for name in names for address in await asyncio.to_thread(addresses.resolve, name)]
+        for address in found:
+            if host := addresses.interface_towards(address):
+                return addresses.join_address(host, 0)
+        if time.monotonic() >= deadline_s:
+            raise unreachable(names, resolved=bool(found))
+        await asyncio.sleep(RETRY_AFTER_S)
+
+
+def member_addresses(address: str | Sequence[str]) -> list[str]:
+    """One address, or several, as a list or with commas between them."""
+    names = address.split(",") if isinstance(address, str) else list(address)
+    checked = []
+    for name in names:
+        host, port = addresses.split_address(name)
+        everywhere = addresses.is_wildcard(addresses.join_address(host, port))
+        checked.append(addresses.join_address("127.0.0.1" if everywhere else host, port))
+    return checked
+
+
+def _advertised_host(advertise: str) -> tuple[str, int | None]:
+    """Without a port, the one that the peer listens on is meant."""
+    host, port = addresses.split_address(advertise)
+    if addresses.is_wildcard(addresses.join_address(host, port)):
+        raise InputError(
+            f"Others can't dial {advertise}. Advertise the host name or address that they reach."
+        )
+    return host, port if advertise.rstrip().endswith(f":{port}") else None
+
+
+def _emulated_link(network: Network, host: int) -> Shaper:
+    from peermv.simulator.emulator import EmulatedLink
+
+    return EmulatedLink(network, host)
+
+
+def _allow_many_connections() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

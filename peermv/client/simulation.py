@@ -1,0 +1,76 @@
+"""A simulated network behind the same blocking calls as a real one."""
+
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any
+
+from peermv.client.bridge import Bridge
+from peermv.client.connect import FaultsLike, LinksLike
+from peermv.client.network import Network
+from peermv.coordinator.arguments import checked_count
+from peermv.coordinator.options import Setting
+from peermv.errors import InputError
+from peermv.links import parse_network
+from peermv.simulator.cluster import SimulatedCluster
+from peermv.simulator.fault_text import parse_faults
+
+MOST_PEERS = 4096  # each knows all the others, so memory grows with the square
+
+
+def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: FaultsLike = None) -> Network:
+    """Run the peers in this process, in virtual time, which passes only during a call.
+
+    The same seed and calls give the same results and reports. `faults` is a script, a lifetime distribution,
+    or a TOML file of either.
+    """
+    count = checked_count("The number of peers", peers, least=1)
+    if count > MOST_PEERS:
+        raise InputError(f"A simulation has at most {MOST_PEERS:,} peers, not {count:,}. Use the cost model.")
+    links = parse_network("lan" if network is None else network)
+    script = None if faults is None else parse_faults(faults)
+    engine = _SimulationThread(lambda: SimulatedCluster(count, links, checked_count("seed", seed), script))
+    cluster, bridge, cleanup = engine.cluster, Bridge(engine), ExitStack()
+    cleanup.callback(bridge.close)
+    setting = Setting("simulated", links, host_of=cluster.host_of, on_computing=cluster.start_faults)
+    return Network(bridge, cluster.submitter, setting, cleanup)
+
+
+class _SimulationThread:
+    """The virtual loop needs a thread of its own, since the caller's may be running a loop."""
+
+    cluster: SimulatedCluster
+
+    def __init__(self, create: Callable[[], SimulatedCluster]) -> None:
+        self._calls: queue.SimpleQueue[Coroutine[Any, Any, None] | None] = queue.SimpleQueue()
+        created: Future[SimulatedCluster] = Future()
+        self._thread = threading.Thread(
+            target=self._serve, args=(create, created), name="peermv", daemon=True
+        )
+        self._thread.start()
+        self.cluster = created.result()
+
+    def _serve(self, create: Callable[[], SimulatedCluster], created: Future[SimulatedCluster]) -> None:
+        try:
+            cluster = create()
+        except Exception as error:
+            created.set_exception(error)
+            return
+        created.set_result(cluster)
+        while (coroutine := self._calls.get()) is not None:
+            cluster.run(coroutine)
+        cluster.close()
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._calls.put(coroutine)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        context = self.cluster.hosts[0].process.context.copy()
+        self.cluster.loop.call_soon_threadsafe(function, context=context)
+
+    def stop(self) -> None:
+        self.call_soon(lambda: [job.close() for job in list(self.cluster.submitter.jobs.values())])
+        self._calls.put(None)
+        self._thread.join()
