@@ -39,7 +39,7 @@ def read_problem(source: Source, *, with_rhs: bool) -> Problem:
     except InputError:
         raise
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"The archive is cut short or damaged ({error}).") from None
+        raise InputError(f"The archive is cut short or damaged ({error!s:.80}).") from None
 
 
 def _list_matrices(archive: tarfile.TarFile, source: Source) -> Members:

@@ -23,12 +23,15 @@ REAL = re.compile(rf"[+-]?(?:{_UNSIGNED}|nan|inf|infinity)", re.ASCII)
 COMPLEX = re.compile(rf"(?:[+-]?{_UNSIGNED}(?=[+-]))?[+-]?{_UNSIGNED}j", re.ASCII)
 MISSING = re.compile(r"#.*|n/?a|null|none|true|false|missing", re.IGNORECASE)
 WORD = re.compile(r"[^\W\d](?!\.\d)|\ufffd|[-=_*~]{3}")
+# Numbered columns beside the empty cell above the numbered rows.
+PANDAS_HEADER = re.compile(r"([,;\t])0(?:\1\d+)*\n0\1")
 SPACED_NUMBERS = re.compile(r'[\d."] +["+\-−.]*\d')
 # Lines that are two or more cells in one country and a single number in another.
 ONE_NUMBER = re.compile(
     r"[+\-−]?(?:\d+(?:,\d+)?(?:[eE][+-]?\d+)?|[1-9]\d{0,2}(?:(?:,\d{3})+(?:\.\d+)?|(?:\.\d{3})+(?:,\d+)?"
     r"|(?: \d{3})+(?:[.,]\d+)?)|\d*\.\d+)"
 )
+NEVER_TWO_CELLS = re.compile(r"^-0,|,0\d")
 GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -80,15 +83,19 @@ class Layout:
     @property
     def filled_columns(self) -> list[int]:
         """All but the columns that a spreadsheet leaves empty beside a table."""
-        rows = [self.names or [], *self.sample]
-        return [at for at in range(self.width) if any(at < len(row) and row[at] for row in rows)]
+        filled = {at for row in [self.names or [], *self.sample] for at, cell in enumerate(row) if cell}
+        return [at for at in range(self.width) if at in filled]
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.sample if column < len(row)]
 
 
 def find_layout(lines: Lines, *, maybe_one_column: bool = False) -> Layout:
     """Pass over titles and the header, up to the first row of numbers, and work out how rows are spelled."""
     titles: list[tuple[int, str]] = []
     while lines.skip_to(CONTENT) and len(titles) <= MAX_TITLE_LINES:
-        if not _is_title(COMMENT.sub("", lines.peek().partition("\n")[0])):
+        coming = lines.peek()
+        if not (PANDAS_HEADER.match(coming) or _is_title(COMMENT.sub("", coming.partition("\n")[0]))):
             break
         title = COMMENT.sub("", lines.take() or "")
         titles.append((lines.number, title))
@@ -117,6 +124,8 @@ def find_dialect(lines: Lines, *, one_column: bool) -> Dialect:
     separator = _find_separator(rows)
     if one_column and separator == "," and not rows[0].rstrip().endswith(","):
         separator = " "
+    if separator == "\t" and "" in rows[0].split("\t"):
+        separator = " "
     return _find_decimal_mark(rows, separator, lines.number + 1)
 
 
@@ -139,9 +148,9 @@ def _find_separator(rows: list[str]) -> str:
         if separator in bare:
             return separator
     spaced = SPACED_NUMBERS.search(bare)
-    if re.search(r"[^\s,] *\t", bare.strip()):
+    if any(re.search(r"[^\s,] *\t", row.strip()) for row in rows[:20]):
         # Only a regular grid of tabs can have empty cells. Other tabs just align the columns.
-        regular = "\t\t" not in bare and len({row.count("\t") for row in rows}) == 1
+        regular = len({row.count("\t") for row in rows}) == 1
         return "\t" if regular and not spaced else " "
     return "," if "," in bare and not spaced else " "
 
@@ -151,12 +160,14 @@ def _is_one_column(rows: list[str], separator: str, header: str, first_line: int
     if separator not in ", " or not all(ONE_NUMBER.fullmatch(row.strip()) for row in rows):
         return False
     split = [row for row in rows if separator in row.strip()]
-    if len(split) < len(rows):
+    if not split:
         return True
-    if re.search(r"\S,\S|^,", header) and separator == ",":
+    # "a,b" and "a, b" name two columns. "Loads, second run" is a title.
+    if re.search(r"^,|\S,\S|^\S+, \S+$" if separator == "," else r"\S\s+\S", header.strip()):
         return False
-    if separator == " " and len(header.split()) > 1:
-        return False
+    # A short last row proves nothing: the file may be cut.
+    if any(separator not in row.strip() for row in rows[:-1]) or any(map(NEVER_TWO_CELLS.search, split)):
+        return True
     raise LineError(
         first_line,
         f"{quoted(split[0])} may be one number or several columns. Write numbers with a decimal point and "
@@ -166,7 +177,7 @@ def _is_one_column(rows: list[str], separator: str, header: str, first_line: int
 
 def _find_decimal_mark(rows: list[str], separator: str, first_line: int) -> Dialect:
     cells = [cell for row in rows for cell in Dialect(separator).cells(row)]
-    marked = [cell for cell in cells if re.match(r"[+\-−(]?\d*[.,]\d", cell)]
+    marked = [cell for cell in cells if re.match(r"[+\-−(]?\d*[.,]\d+(?![.,\d])", cell)]
     with_comma = [cell for cell in marked if "," in cell]
     # Semicolons come from countries that write a thousand as 1.000.
     doubtful = with_comma or (marked if separator == ";" else [])
@@ -192,12 +203,15 @@ def _column_names(
         dialect.separator
     )
     with_empty_columns = aligned and len(names) > widest
-    if len(names) not in (widest, len(sample[0])) and not with_empty_columns:
-        return None
-    if any(dialect.number(name) is not None for name in names):
+    fits = len(names) in (widest, len(sample[0])) or with_empty_columns
+    if fits and names == ["", *map(str, range(len(names) - 1))]:
+        return names
+    numbers = [name for name in names if dialect.number(name) is not None]
+    # "x 3" above two columns is a bad row, and so is "about 1.5" above one. "Run 3" above one is a title.
+    if (fits and numbers) or (len(names) == widest + 1 and not all(map(str.isdigit, numbers))):
         raise LineError(
             line,
             f"{quoted(header)} mixes words and numbers. Correct it if it is a row, "
             "or start it with # if it is a title.",
         )
-    return [name.lower() for name in names]
+    return [name.lower() for name in names] if fits else None

@@ -30,7 +30,7 @@ def read_matrix(source: Source) -> Csr:
     with Lines(source) as lines:
         layout = find_layout(lines)
         columns = _choose_columns(layout)
-        _refuse_grouped_ids(layout, columns[:2])
+        _refuse_grouped_ids(layout, columns)
         table = Table(layout.dialect, layout.width, f"{layout.width} fields, as above", columns)
         sources, targets, weights = Growing(), Growing(), Growing()
         for run in table.read(lines):
@@ -63,7 +63,7 @@ def _choose_columns(layout: Layout) -> list[int]:
 
 
 def _named_columns(layout: Layout, header: list[str]) -> list[int]:
-    columns = [at for at in layout.filled_columns if any(any(row[at : at + 1]) for row in layout.sample)]
+    columns = [at for at in layout.filled_columns if any(layout.cells(at)) or WEIGHT.fullmatch(header[at])]
     names = {at: re.sub(r"[\W_]", "", header[at][:100]) for at in columns}
     origin, target, weight = (
         [at for at in columns if role.fullmatch(names[at])] for role in (FROM, TO, WEIGHT)
@@ -81,12 +81,8 @@ def _named_columns(layout: Layout, header: list[str]) -> list[int]:
 
 
 def _refuse_grouped_ids(layout: Layout, id_columns: list[int]) -> None:
-    for row in layout.sample:
-        for cell in (row[at] for at in id_columns if at < len(row)):
-            if GROUPED.fullmatch(cell):
-                raise InputError(
-                    f"The node id {quoted(cell)} has a decimal or thousands mark. Write digits only."
-                )
+    for cell in filter(GROUPED.fullmatch, layout.cells(id_columns[0]) + layout.cells(id_columns[1])):
+        raise InputError(f"The node id {quoted(cell)} has a decimal or thousands mark. Write digits only.")
 
 
 def _refuse_size_line(rows: Array, columns: Array, values: Array | None, line: int) -> None:

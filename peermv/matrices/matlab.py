@@ -151,7 +151,9 @@ def read_problem(source: Source, *, with_rhs: bool) -> Problem:
         chosen, rhs = loose_rhs, None
     elif len(sparse) == 1:
         (chosen,) = sparse.values()
-        rhs = loose_rhs if loose_rhs and loose_rhs.shape[:1] == chosen.shape[:1] else None
+        rows = chosen.shape[0]
+        fits = loose_rhs and (loose_rhs.shape[:1] == (rows,) or loose_rhs.shape == (1, rows))
+        rhs = loose_rhs if fits else None
     elif sparse:
         raise InputError(f"It has several sparse variables, {list(sparse)[:10]}. Save the matrix alone.")
     else:

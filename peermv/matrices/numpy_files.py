@@ -37,7 +37,7 @@ def read_npz(source: Source) -> Csr:
         ValueError,
         OverflowError,
     ) as error:
-        raise InputError(f"The archive is cut short or damaged ({error}).") from None
+        raise InputError(f"The archive is cut short or damaged ({error!s:.80}).") from None
 
 
 def _read_array(stream: IO[bytes], max_bytes: int, source: Source) -> Array:
@@ -131,5 +131,5 @@ def _read_sparse(archive: zipfile.ZipFile, source: Source) -> Csr:
     try:
         matrix = getattr(scipy.sparse, f"{layout}_array")(parts, shape=shape)
     except (ValueError, TypeError, ZeroDivisionError) as error:
-        raise InputError(f"Its arrays don't make a {layout} matrix: {error}.") from None
+        raise InputError(f"Its arrays don't make a {layout} matrix: {error!s:.120}.") from None
     return as_csr(matrix, copy=False)

@@ -6,12 +6,12 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.errors import InputError
-from peermv.matrices.dialects import find_layout
-from peermv.matrices.lines import Lines
+from peermv.matrices.dialects import MISSING, Layout, find_layout
+from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.sources import Source
 from peermv.matrices.tables import Growing, Table, counted
 
-ROW_NUMBER_NAME = re.compile(r"|i|id|idx|index|row|node|vertex|no\.?|nr\.?|unnamed: 0")
+ROW_NUMBER_NAME = re.compile(r"i|id|idx|index|row|node|vertex|no\.?|nr\.?|unnamed: 0")
 COMPLEX_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
 NOT_AN_INTEGER = re.compile(r"[.eEdDij]")
 
@@ -20,7 +20,8 @@ def read_block(source: Source) -> Array:
     """The table as a 2-D array, of integers if every value is written as one."""
     with Lines(source) as lines:
         layout = find_layout(lines, maybe_one_column=True)
-        columns = layout.filled_columns
+        filled = layout.filled_columns
+        columns = filled[:1] + [at for at in filled[1:] if not _holds_remarks(layout, at)]
         meaning = f"{counted(layout.width, 'field')}, as above"
         table = Table(layout.dialect, layout.width, meaning, columns, complex_cells=True, signed_zeros=True)
         gathered, integers = Growing(), not layout.dialect.decimal_comma
@@ -29,18 +30,29 @@ def read_block(source: Source) -> Array:
             integers = integers and not NOT_AN_INTEGER.search(run.text)
     block = gathered.finish()
     names = [layout.names[at] for at in columns] if layout.names else []
-    if len(names) > 1 and ROW_NUMBER_NAME.fullmatch(names[0]):
-        block, names = _without_row_numbers(block), names[1:]
+    numbering = [
+        at for at, name in enumerate(names) if ROW_NUMBER_NAME.fullmatch(name) or (at, name) == (0, "")
+    ]
+    if numbering and len(names) > 1:
+        _require_in_order(block[:, numbering[0]], names.pop(numbering[0]))
+        block = np.delete(block, numbering[0], axis=1)
     if names in COMPLEX_NAMES:
         return block[:, :1] + 1j * block[:, 1:]
     return block.astype(np.int64) if integers and np.abs(block).max() < 2**53 else block
 
 
-def _without_row_numbers(block: Array) -> Array:
-    numbers = block[:, 0]
+def _holds_remarks(layout: Layout, column: int) -> bool:
+    """Whether a named column has words and nothing that might be meant as a number."""
+    cells = list(filter(None, layout.cells(column))) if layout.names else []
+    return bool(cells) and all(
+        cell[0].isalpha() and not MISSING.fullmatch(cell) and layout.dialect.number(cell) is None
+        for cell in cells
+    )
+
+
+def _require_in_order(numbers: Array, name: str) -> None:
     if numbers[0] not in (0, 1) or (np.diff(numbers) != 1).any():
         raise InputError(
-            "The header says that the first column numbers the rows, but it doesn't count up from 0 or 1. "
+            f"The column {quoted(name)} seems to number the rows, but it doesn't count up from 0 or 1. "
             "Sort the rows by it, or rename it if it is a vector."
         )
-    return block[:, 1:]
