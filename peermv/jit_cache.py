@@ -9,20 +9,34 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numba
 import platformdirs
 from numba.core import caching
 
 
-class _AnyFolder(caching.InTreeCacheLocator):  # type: ignore[misc]
-    def ensure_cache_path(self) -> None:
-        """`_Entries` looks for a writable folder, and only when it has something to save."""
+class _Locator:
+    """Accepts every function. `_Entries` looks for a writable folder, once it has something to save."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        self._py_file, self._line = file, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> Self:
+        return cls(function, file)
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+    def get_cache_path(self) -> str:
+        return ""
+
+    get_source_stamp = ensure_cache_path = get_cache_path
 
 
 class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_AnyFolder,)
+    _locator_classes = (_Locator,)
 
 
 class _Entries:
