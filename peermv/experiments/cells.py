@@ -32,7 +32,7 @@ class Cell(NamedTuple):
 
     def without(self, *axes: str) -> tuple[Level, ...]:
         """What this cell shares with those that differ from it only along `axes`."""
-        return tuple(level for axis, level in zip(AXES, self, strict=True) if axis not in axes)
+        return tuple(self[at] for at, axis in enumerate(AXES) if axis not in axes)
 
     def describe(self, axes: Iterable[str]) -> str:
         return ", ".join(f"{axis} {self.level(axis)}" for axis in axes)

@@ -41,7 +41,8 @@ def draw_page(
     rows = math.ceil(len(plots) / columns)
     width = (8.5, 11.0, 13.0)[columns - 1]
     letters = int(width * LETTERS_PER_INCH)
-    caption = textwrap.wrap(" ".join(_caption(sweep, chart, on_page)), letters)
+    paragraphs = (_conditions(sweep), _reading_aid(sweep, chart, on_page))
+    caption = [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, letters)]
     caption_inches = LINE_INCHES * len(caption) + 0.15
     series = sweep.levels[chart.series] if chart.series else [""]
     height = max(3.7 * rows + 0.7, 0.25 * len(series) + 1) + caption_inches
@@ -188,12 +189,19 @@ def _draw_legend(figure: "Figure", sweep: Sweep, chart: Chart) -> None:
     )
 
 
-def _caption(sweep: Sweep, chart: Chart, runs: Sequence[Run]) -> list[str]:
+def _conditions(sweep: Sweep) -> str:
     fixed = {axis: sweep.levels[axis][0] for axis in AXES if axis not in ("seed", *sweep.varied)}
     conditions = {"job": sweep.job, **fixed, **sweep.options}.items()
-    sentences = [explain_interval(len(sweep.levels["seed"]), "bars"), CLOCKS.get(fixed.get("world"), "")]
+    stated = (f"{key}: {value}" for key, value in conditions if value != "" and (key, value) not in UNSTATED)
+    return f"{'; '.join(stated)}. {CLOCKS.get(fixed.get('world'), '')}"
+
+
+def _reading_aid(sweep: Sweep, chart: Chart, runs: Sequence[Run]) -> str:
+    sentences = [explain_interval(len(sweep.levels["seed"]), "bars")]
+    if chart.series and _is_joined(sweep, chart):
+        sentences.append("Lines are nudged sideways so that equal ones show.")
     if any(_is_dashed(sweep, chart, level) for level in sweep.levels["method"]):
-        sentences.append("Dashed lines are the paper's algorithms.")
+        sentences.append("Dashed ones are the paper's algorithms.")
     if any(run.outcome.status != OK for run in runs):
         sentences.append(
             "A ring marks a point with runs that failed or didn't converge; if all failed, it is missing."
@@ -204,5 +212,4 @@ def _caption(sweep: Sweep, chart: Chart, runs: Sequence[Run]) -> list[str]:
     uneven = dict.fromkeys(found.setting for found in uneven_autos(runs))
     if uneven:
         sentences.append(f'The {" and the ".join(uneven)} "auto" differs between points.')
-    stated = (f"{key}: {value}" for key, value in conditions if value != "" and (key, value) not in UNSTATED)
-    return [*filter(None, sentences), f"({'; '.join(stated)})"]
+    return " ".join(sentences)

@@ -80,7 +80,7 @@ def _growth(figures: Sequence[Result]) -> Judgement:
     curves = list(itertools.chain(*grows.values()))
     evidence = (
         f"RIMF is higher at the least N/K than at the greatest on {_tally(curves)} curves, "
-        f"and never falls on the way on {sum(steady)}."
+        f"and {sum(steady)} of them never dip on the way."
     )
     if exceptions:
         evidence += f" It isn't for {', '.join(exceptions)}."
@@ -154,7 +154,7 @@ def _rows_send_less(results: Sequence[Result]) -> Judgement:
         ]
         parts.append([ratio < 1 for ratio in ratios])
         sentences.append(
-            f"Rows send fewer entries than {name} in {_tally(parts[-1])} cases and as many in "
-            f"{ratios.count(1)}: {min(ratios):.2g} to {max(ratios):.2g} times as many."
+            f"Rows send {min(ratios):.2g} to {max(ratios):.2g} times as many entries as {name}: fewer in "
+            f"{_tally(parts[-1])} cases, and more in {sum(ratio > 1 for ratio in ratios)}."
         )
     return _verdict(*parts), " ".join(sentences), "Holds if they send fewer than each in 90% of the cases."

@@ -3,7 +3,7 @@
 import functools
 import sys
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from peermv.experiments.inputs import Input
 from peermv.experiments.sweep import Sweep
 from peermv.matrices import load
 from peermv.partitioning import Partition
+
+if TYPE_CHECKING:
+    from peermv.client.matrix import DistributedMatrix
 
 PARTITION_PRODUCTS = 1000
 UNREACHABLE_RTOL = 1e-300
@@ -122,20 +125,20 @@ def _measure_partition(sweep: Sweep, cell: Cell, partition: Partition) -> Outcom
 
 
 def _predict(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
-    network = sweep.input(cell, "network").value
+    network, products = sweep.input(cell, "network").value, expected_products(sweep, A)
     plan = planning.plan_fragments(
         A,
         network,
         cell.peers,
         method=sweep.input(cell, "method").for_seed(cell.seed),
         fragments=sweep.options.get("fragments"),
-        products=expected_products(sweep, A),
+        products=products,
         exchange=cell.exchange,
         seed=cell.seed,
         solving=sweep.job == "solve",
     )
     cut = plan.partition
-    prediction = planning.predict(cut, network, plan.holders, itemsize=A.dtype.itemsize)
+    prediction = planning.predict(cut, network, plan.holders, products=products)
     measures = _describe_cut(cut) | {"setup_seconds": plan.partition_cost_s + prediction.distribute_s}
     if sweep.job == "solve":
         measures["iterations"] = sweep.options["iterations"]
@@ -147,7 +150,7 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
             preconditioner=cell.preconditioner,
             exchange=cell.exchange,
             holders=plan.holders,
-            itemsize=A.dtype.itemsize,
+            products=products,
         ).solve_s
     else:
         # x goes out and y comes back through the submitter, which takes as long as a product under star.
@@ -162,7 +165,7 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
     if cell.world == "simulated":
         network = peermv.simulate(cell.peers, network=links, seed=cell.seed, faults=faults)
     else:
-        network = peermv.local(cell.peers, network=links, faults=faults)
+        network = peermv.local(cell.peers, network=links, faults=faults, seed=cell.seed)
     with network:
         D = network.distribute(
             A,
@@ -172,6 +175,7 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
             fragments=sweep.options.get("fragments"),
             exchange=cell.exchange,
             seed=cell.seed,
+            solving=sweep.job == "solve",
         )
         _compute(sweep, cell, A, D)
         report, cut = D.report(), D.partition
@@ -186,12 +190,12 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
     return Outcome(
         OK if finished else UNCONVERGED,
         measures | _describe_cut(cut),
-        chosen | {"fragments": cut.count},
+        chosen | {"fragments": str(cut.count)},
         "" if finished else report["reason"],
     )
 
 
-def _compute(sweep: Sweep, cell: Cell, A: Csr, D: Any) -> None:
+def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> None:
     """The job, with the vectors that its command takes by default."""
 
     def given(*keys: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a cell can measure, and how each measure is named to a reader."""
+"""What a cell can measure, and how measures and methods are explained to a reader."""
 
 import math
 from typing import Literal, NamedTuple
@@ -55,4 +55,17 @@ MEASURES = {
     "iterations": Measure("Iterations", "count", "Redone ones included."),
     "iteration_seconds": Measure("Time per iteration", "seconds", "Time after set-up ÷ iterations."),
     "residual": Measure("Relative residual", "number", "The true ‖b − Ax‖ ÷ ‖b‖ of the answer."),
+}
+
+METHOD_IDEAS = {
+    "fsnr": "From the paper. Equally many consecutive rows in each fragment.",
+    "gfsnr": "From the paper. As fsnr, with the spare rows placed at random and boundaries then moved.",
+    "fsnz": "From the paper. Consecutive rows up to an equal share of the entries, then boundaries moved.",
+    "gfsnz": "From the paper. Each row goes to the least loaded fragment, then rows are swapped.",
+    "s-gfsnz": "From the paper. As gfsnz, with the rows sorted by rising load first.",
+    "contiguous": "The cut into consecutive rows whose largest load is least.",
+    "balanced": "The longest row first, then moves and swaps between any fragments. It ignores traffic.",
+    "rcm": "Rows reordered to bring neighbours together (reverse Cuthill-McKee), then as contiguous.",
+    "hypergraph": "The least traffic that Mt-KaHyPar finds, with the largest load about 3% over its share.",
+    "auto": "The method with the least predicted total time.",
 }

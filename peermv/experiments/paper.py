@@ -36,7 +36,7 @@ def paper_study(assignments: Sequence[str] = ()) -> Study:
         "The paper cuts a sparse matrix of N rows into K fragments, one for each peer, with five algorithms "
         "(dashed lines), and judges them by RIMF: the largest fragment's stored entries over the smallest's. "
         "Figures 1 to 4 repeat its experiments, with other methods beside them (solid lines). The rest "
-        "measure what it only states or leaves out: density, bandwidth, traffic and time.",
+        "measure what it only states or leaves out: density, band width, traffic and time.",
         [
             build_sweep(settings, Path.cwd())
             for settings in (*_balance_sweeps(chosen, methods), *_traffic_sweeps(chosen, methods))
@@ -75,9 +75,13 @@ def _balance_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
         sweep(
             "Imbalance against fragments: random, density 13%", "Fragments, K", f"random:{rows},density=0.13"
         ),
-        sweep("Imbalance against fragments: half-bandwidth 1,000", "Fragments, K", f"banded:{rows},hbw=1000"),
         sweep(
-            "Imbalance against size: half-bandwidth 400",
+            "Imbalance against fragments: banded, half-bandwidth 1,000",
+            "Fragments, K",
+            f"banded:{rows},hbw=1000",
+        ),
+        sweep(
+            "Imbalance against size: banded, half-bandwidth 400",
             "Rows, N",
             {str(size): f"banded:{size},hbw=400" for size in sizes},
         ),
@@ -100,20 +104,21 @@ def _traffic_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
     counts = [count for count in (4, 16, 64, 256) if count <= rows // 4]
     own = {
         "random, density 13%": f"random:{rows},density=0.13",
-        "half-bandwidth 400": f"banded:{rows},hbw=400",
+        "banded, half-bandwidth 400": f"banded:{rows},hbw=400",
     }
     mesh = f"mesh2d:{2 * rows}"
 
     def sweep(
         title: str, description: str, x: str, y: list[str], series: str | None, **keys: Any
     ) -> Settings:
+        keys = {"job": "partition", "peers": counts} | keys
         return Settings(
             title=title,
             description=description,
             time_limit=chosen.time_limit,
             seeds=min(seeds, TRAFFIC_SEEDS) if isinstance(seeds, int) else seeds[:TRAFFIC_SEEDS],
             figure=FigureSettings(x, y, series, title, "Peers, one fragment each" if x == "peers" else None),
-            **{"job": "partition", "peers": counts} | keys,
+            **keys,
         )
 
     return [

@@ -15,7 +15,7 @@ from peermv.experiments.cells import FAILED, OK, Level, Run, group_runs
 from peermv.experiments.charts import Chart
 from peermv.experiments.drawing import render
 from peermv.experiments.figures import draw_page
-from peermv.experiments.measures import MEASURES
+from peermv.experiments.measures import MEASURES, METHOD_IDEAS
 from peermv.experiments.settings import Settings
 from peermv.experiments.study import Finding, Study
 from peermv.experiments.summary import Estimate, explain_interval, paired_ratios, summarize, uneven_autos
@@ -73,6 +73,7 @@ def build_files(
                 "toml": _as_toml(result.sweep.settings),
             }
         )
+    used = [method.value for sweep in study.sweeps for method in sweep.inputs["method"].values()]
     template = jinja2.Template(
         resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8"),
         autoescape=True,
@@ -85,6 +86,7 @@ def build_files(
         sections=sections,
         statuses=Counter(run.outcome.status for result in results for run in result.runs),
         measures={name: MEASURES[name] for result in results for name in result.sweep.measures},
+        methods={name: idea for name, idea in METHOD_IDEAS.items() if name in used},
         versions=versions,
         most_rows=MOST_TABLE_ROWS,
     ).encode(errors="replace")

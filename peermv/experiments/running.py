@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -81,7 +82,7 @@ class Experiment:
             watch(Progress(done, len(self.tasks), left_s * pace, task.cell.describe(task.sweep.varied)))
             if task.fingerprint not in outcomes:  # two sweeps may share a cell
                 outcomes[task.fingerprint] = folder.record(
-                    task.fingerprint, lambda task=task: self._workbench.run(task.sweep, task.cell)
+                    task.fingerprint, partial(self._workbench.run, task.sweep, task.cell)
                 )
             left_s -= task.estimate_s
             expected_s += task.estimate_s

@@ -58,11 +58,11 @@ def _tick_label(measure: Measure, value: float) -> str:
 
 
 def _stretch(ratio: np.ndarray) -> np.ndarray:
-    return np.arcsinh((ratio - 1) / RATIO_RESOLUTION)
+    return np.asarray(np.arcsinh((ratio - 1) / RATIO_RESOLUTION))
 
 
 def _unstretch(position: np.ndarray) -> np.ndarray:
-    return np.sinh(position) * RATIO_RESOLUTION + 1
+    return np.asarray(np.sinh(position) * RATIO_RESOLUTION + 1)
 
 
 def number_axis(axes: "Axes", numbers: Sequence[float]) -> None:
