@@ -1,0 +1,47 @@
+"""What the wheel and the sdist hold."""
+
+import tarfile
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import peermv
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("kind", ["wheel", "wheel_from_sdist"])
+def test_a_wheel_holds_the_whole_package_and_nothing_else(kind, request):
+    sources = {
+        path.relative_to(ROOT).as_posix()
+        for path in (ROOT / "peermv").rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    with zipfile.ZipFile(request.getfixturevalue(kind)) as archive:
+        names = set(archive.namelist())
+    assert {
+        name for name in names if not name.startswith(f"peermv-{peermv.__version__}.dist-info/")
+    } == sources
+    assert {"peermv/py.typed", "peermv/peer/node.py", "peermv/experiments/report.html.jinja"} <= names
+
+
+def test_the_sdist_can_run_the_tests_and_compose(sdist):
+    with tarfile.open(sdist) as archive:
+        top_level = {name.split("/")[1] for name in archive.getnames()}
+    assert {"Makefile", "constraints.txt", "tests", "Dockerfile", "docker", "docker-compose.yml"} <= top_level
+    assert not top_level & {"peer", "coordinator", "protocol", ".venv"}
+
+
+def test_every_dependency_is_pinned_within_its_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
+    pairs = (line.split("==") for line in lines if not line.startswith("#"))
+    pins = {canonicalize_name(name): version for name, version in pairs}
+    for group in (project["dependencies"], *project["optional-dependencies"].values()):
+        for requirement in map(Requirement, group):
+            if requirement.name != "peermv":
+                assert pins[canonicalize_name(requirement.name)] in requirement.specifier
