@@ -12,7 +12,7 @@ _WORDS = {
     progress.BREAKDOWN: "breakdown: it found no new direction",
     progress.INDEFINITE: "the matrix is indefinite or singular",
     progress.NOT_FINITE: "the numbers overflowed to infinity or NaN",
-    ROUNDING: "stagnation at the limit of double precision, which rtol is beyond for this matrix",
+    ROUNDING: "stagnation, because rtol is too near the limit of double precision for this matrix",
     UNCONFIRMED: "stagnation: the true residual doesn't follow the solver's estimate",
 }
 

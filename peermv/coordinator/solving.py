@@ -160,7 +160,7 @@ class _Column:
         return self._job.iterations < self._last_iteration and not self._job.abandoned
 
     async def _pursue(self, attempt: Attempt, *, last: bool) -> str:
-        """Run one solver, and again from its answer while that falls short of its claim. Returns the cause."""
+        """Run one solver, and again from its answer while that falls short. Returns why it stopped."""
         job, fruitless = self._job, 0
         target = max(job.rtol, _EPSILON / 2)
         while True:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from peermv.errors import InputError, JobError, require_choice
 from peermv.kernels.cost import product_seconds
 from peermv.solvers import ANSWER, WHICH, PreconditionerError, State, specs
 from peermv.solvers.progress import CONVERGED, MAXITER
-from peermv.solvers.ritz import VALUES, VECTORS, relative_residuals
+from peermv.solvers.ritz import VALUES, VECTORS, ranked, relative_residuals
 from peermv.solvers.traits import MatrixTraits
 
 _DEFAULT_PAIRS = 3
@@ -66,7 +66,7 @@ async def eigen(
 ) -> EigenResult:
     """`k` pairs of a symmetric or Hermitian matrix, by default 3, or the dominant pair of any other."""
     rows = require_square(runner.matrix, "An eigenproblem")
-    which = require_choice("which", which, WHICH)
+    end = cast(specs.Which, require_choice("which", which, WHICH))
     rtol = checked_number("rtol", rtol)
     traits = MatrixTraits(runner.matrix)
     hermitian = await runner.compute(5 * _product_s(runner.matrix), lambda: traits.hermitian)
@@ -75,7 +75,7 @@ async def eigen(
         raise InputError(
             f"k can be at most {min(rows, specs.MAX_EIGENPAIRS)} for this matrix, and it is {k}."
         )
-    if not hermitian and (k > 1 or which == "smallest"):
+    if not hermitian and (k > 1 or end == "smallest"):
         raise InputError(
             "This matrix isn't symmetric or Hermitian, so only its dominant pair can be found: "
             "use k = 1 and which = magnitude."
@@ -93,9 +93,10 @@ async def eigen(
     }
     attempts: list[_Spec] = [specs.Dominant(**fields)]
     if hermitian:
-        fields |= {"count": k, "which": which}
-        attempts = [specs.Eigen(**fields, preconditioner=name) for name in _preconditioners(traits, which)]
-    check = _eigen_check(runner.matrix, norm, k)
+        plain = specs.Eigen(**fields, count=k, which=end)
+        hasty = replace(plain, patience=plain.patience // 5)
+        attempts = [*(replace(hasty, preconditioner=name) for name in _preconditioners(traits, end)), plain]
+    check = _eigen_check(runner.matrix, norm, k, end)
     answer, iterations, reason = await _run_checked(runner, attempts, {}, check, rtol, products=2 * k)
     return EigenResult(
         answer.values, answer.vectors, answer.residuals, reason == CONVERGED, iterations, reason
@@ -159,7 +160,7 @@ async def _run_checked(
     *,
     products: int,
 ) -> tuple[_Answer, int, str]:
-    """Try each spec until an answer passes `check`, which costs `products`. Returns the best, with the reason."""
+    """Try each spec until an answer passes `check`, which costs `products`. Else the best one counts."""
     check = np.errstate(all="ignore")(check)
     answers: list[_Answer] = []
     iterations, cause = 0, MAXITER
@@ -190,21 +191,23 @@ async def _run_checked(
 def _preconditioners(traits: MatrixTraits, which: str) -> list[str]:
     """One that resembles A⁻¹ speeds up the end of a definite matrix's spectrum that is nearest to zero."""
     if not traits.maybe_definite or which != ("smallest" if traits.diagonal[0].real > 0 else "largest"):
-        return ["none"]
-    return ["block", "jacobi", "none"] if traits.jacobi_helps else ["block", "none"]
+        return []
+    return ["block", "jacobi"] if traits.jacobi_helps else ["block"]
 
 
-def _eigen_check(matrix: Csr, norm: float, k: int) -> Callable[[State], _Answer]:
+def _eigen_check(matrix: Csr, norm: float, k: int, which: specs.Which) -> Callable[[State], _Answer]:
     def check(state: State) -> _Answer:
         rows = matrix.shape[0]
         if VECTORS in state.vectors:
             vectors, values = state.vectors[VECTORS], state.scalars[VALUES]
         else:  # the peers were lost, and their last checkpoint, if any, is the best there is
             saved = next(iter(state.vectors.values()), np.eye(rows, k))
-            vectors = saved.reshape(rows, -1)[:, :k]
-            values = np.vecdot(vectors, matrix @ vectors, axis=0)
+            vectors = saved.reshape(rows, -1)
+            values = (vectors.conj() * (matrix @ vectors)).sum(axis=0)
+            wanted = ranked(values.real, which)[:k]
+            vectors, values = vectors[:, wanted], np.real_if_close(values[wanted])
         vectors = vectors / np.linalg.norm(vectors, axis=0)
-        # The same sign in every run: each vector's largest entry is positive.
+        # Signs are arbitrary, so make each vector's largest entry positive.
         vectors /= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(k)])
         norms = np.linalg.norm((matrix @ vectors - vectors * values) / norm, axis=0)
         return _Answer(vectors, values, relative_residuals(norms, values / norm))

@@ -21,6 +21,7 @@ from peermv.solvers.blocks import (
 )
 from peermv.solvers.fill import budget_entries
 from peermv.solvers.progress import INDEFINITE, MAXITER
+from peermv.solvers.specs import MAX_RESTART
 from peermv.solvers.traits import MatrixTraits
 
 AUTO = "auto"
@@ -88,8 +89,10 @@ class SolverChoice:
     @cached_property
     def restart(self) -> int:
         """GMRES stalls on short cycles, so they are as long as memory allows."""
+        if self._traits.rows <= MAX_RESTART:
+            return self._traits.rows
         entries = min(_BASIS_BYTES_A_HOLDER // self._solver_rows, _BASIS_BYTES // self._traits.rows)
-        return min(self._traits.rows, max(_RESTARTS[0], min(_RESTARTS[1], entries // self._itemsize)))
+        return max(_RESTARTS[0], min(_RESTARTS[1], entries // self._itemsize))
 
     def patience(self, attempt: Attempt, *, last: bool) -> int:
         """Iterations that may pass without the residual halving."""
@@ -99,7 +102,7 @@ class SolverChoice:
         return max(iterations, 2 * rows) if attempt.symmetric else iterations
 
     def _general_attempts(self, preconditioner: str) -> list[Attempt]:
-        first = min(("gmres", "bicgstab"), key=lambda solver: self._product_share_s(solver))
+        first = min(("gmres", "bicgstab"), key=self._product_share_s)
         opening = self._with_preconditioners(first, preconditioner)[0]
         names = ("block", self._point, "none") if preconditioner == AUTO else (preconditioner,)
         return [opening, *(Attempt(solver, name) for name in names for solver in ("gmres", "bicgstab"))]
@@ -125,7 +128,7 @@ class SolverChoice:
         product_s = self._prediction.product_s[self._exchange]
         sum_s = self._prediction.reduction_s if self._exchange == "direct" else 0.0
         basis = min(self.restart, self._point_iterations)
-        passes = {"cg": 10, "pipecg": 20, "bicgstab": 11, "gmres": 10 + basis}[solver]
+        passes = {"cg": 8, "pipecg": 18, "bicgstab": 11, "gmres": 10 + basis}[solver]
         exchange_s = max(product_s, sum_s) if solver == "pipecg" else product_s + sum_s
         vectors_s = vector_seconds(self._solver_rows, passes, self._itemsize) / self._speed
         return (exchange_s + vectors_s) * (1.4 if solver == "bicgstab" else 1.0)
@@ -167,7 +170,7 @@ class SolverChoice:
 
     @cached_property
     def _cross_section(self) -> float:
-        """Rows in a cut across the mesh. A grid of k fragments has about 2 (√k − 1) cuts, with two sides each."""
+        """Rows in a cut across the mesh. A grid of k fragments has about 2 (√k − 1) cuts, of two sides."""
         partition = self._partition
         cut = partition.volume / (4 * (math.sqrt(partition.count) - 1)) if partition.volume else math.inf
         return max(1.0, min(cut, self._traits.bandwidth))

@@ -1,8 +1,8 @@
 """An orthonormal Krylov basis that grows with one sum a vector.
 
-Classical Gram-Schmidt usually needs a second pass to undo its rounding errors. Here each sum also measures the
-previous vector against the basis, and the projection allows for what it finds, so errors don't compound. The
-norm of what remains follows from Pythagoras, and only heavy cancellation costs a second sum.
+Classical Gram-Schmidt usually needs a second pass to undo its rounding errors. Here each sum also measures
+the previous vector against the basis, and the projection allows for what it finds, so errors don't compound.
+The norm of what remains follows from Pythagoras, and only heavy cancellation costs a second sum.
 """
 
 import math

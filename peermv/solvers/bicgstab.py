@@ -61,6 +61,13 @@ class StabilizedBiconjugateGradients(LinearSolver):
         await self._space.multiply(preconditioned, out)
 
     async def _try_direction(self) -> None:
+        await self._find_alpha()
+        if self.ending == BREAKDOWN:  # rounding can cancel a tiny sum to 0, and starting afresh cures that
+            self.ending = None
+            self._p[:] = self._r
+            await self._find_alpha()
+
+    async def _find_alpha(self) -> None:
         await self._multiply(self._p, self._y, self._v)
         sums = np.array(await self._measure_first(), self._b.dtype)
         rr, shadow_r, self._shadow_v = await self._space.start_sum(sums)

@@ -1,5 +1,7 @@
 """The `block` preconditioner: LU factors of a fragment's diagonal block, exact or without fill."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -34,7 +36,7 @@ def exact_solve_seconds(rows: float, entries: float) -> float:
 
 
 def exact_build_seconds(rows: float, entries: float) -> float:
-    return 500e-6 + rows * 1e-6 + entries * 60e-9
+    return 500e-6 + rows * 1e-6 + entries * (50e-9 + 20e-12 * math.sqrt(entries))
 
 
 def incomplete_solve_seconds(rows: float, entries: float) -> float:

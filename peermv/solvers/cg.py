@@ -67,10 +67,11 @@ class ConjugateGradients(LinearSolver):
 
     @np.errstate(all="ignore")
     def _whole_x(self) -> Array:
+        x: Array = self._x
         if not self._lag:
-            return self._x
+            return x
         scaling = self._space.scaling
-        x: Array = self._p - (self._r if scaling is None else scaling * self._r)
+        x = self._p - (self._r if scaling is None else scaling * self._r)
         x *= self._lag
         x += self._x
         return x

@@ -62,7 +62,15 @@ def _measure(p: Array, s: Array) -> Sums:
 
 @fused
 def _update_scaled_loop(
-    along_p: float, along_z: float, alpha: float, beta: float, x: Array, r: Array, p: Array, s: Array, d: Array
+    along_p: float,
+    along_z: float,
+    alpha: float,
+    beta: float,
+    x: Array,
+    r: Array,
+    p: Array,
+    s: Array,
+    d: Array,
 ) -> Sums:
     rz = rr = ps = 0.0
     moves_x = along_p != 0 or along_z != 0
@@ -81,7 +89,15 @@ def _update_scaled_loop(
 
 
 def _update_scaled(
-    along_p: float, along_z: float, alpha: float, beta: float, x: Array, r: Array, p: Array, s: Array, d: Array
+    along_p: float,
+    along_z: float,
+    alpha: float,
+    beta: float,
+    x: Array,
+    r: Array,
+    p: Array,
+    s: Array,
+    d: Array,
 ) -> Sums:
     if along_p:
         x += along_p * p

@@ -5,6 +5,7 @@ real arithmetic even if the pair is complex. A saved state holds the best vector
 """
 
 import importlib
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,8 @@ class DominantEigensolver(Progress):
             # The real part of a complex eigenvector still leads to its pair.
             weights = self._weights if self._spec.is_complex else self._weights.real
             return State(vectors={"start": weights @ basis}, iteration=self.iteration)
-        vector, value = self._weights.real @ basis, np.array([self._value * self._spec.matrix_norm])
+        vector = self._weights.real @ basis
+        value: Array = np.array([self._value * self._spec.matrix_norm])
         if self._spec.is_complex or self._value.imag:
             vector = vector + 1j * (self._weights.imag @ basis)
         else:
@@ -109,7 +111,7 @@ class DominantEigensolver(Progress):
 
 
 def _examine(projected: Array, findings: Array) -> None:
-    """Fill in the dominant value, its vector and, if there are rows for it, the invariant subspace to keep."""
+    """Fill in the dominant value, its vector and, given rows for it, the invariant subspace to keep."""
     import scipy.linalg
 
     values, vectors = np.linalg.eig(projected)
@@ -117,13 +119,13 @@ def _examine(projected: Array, findings: Array) -> None:
     findings[0, 0], findings[1] = values[order[0]], vectors[:, order[0]]
     if len(findings) == 2:
         return
-    # LAPACK moves a conjugate pair as one, and leaves a valid Schur form even if it can't separate two values.
+    # LAPACK moves a conjugate pair as one, and leaves a valid Schur form even if a swap fails.
     triangle, rotation = scipy.linalg.schur(projected)
     partners = np.append(np.abs(triangle.diagonal(-1) * triangle.diagonal(1)), 0.0)
     magnitudes = np.abs(triangle.diagonal()) ** 2 + partners + np.roll(partners, 1)
     selected = np.zeros(len(values), np.int32)
     selected[np.argsort(-magnitudes)[:_KEPT_AT_RESTART]] = 1
-    (reorder,) = scipy.linalg.get_lapack_funcs(("trsen",), (triangle,))
+    reorder: Any = scipy.linalg.get_lapack_funcs("trsen", (triangle,))
     triangle, rotation, *_ = reorder(selected, triangle, rotation, job="N")
     count = _KEPT_AT_RESTART + (triangle[_KEPT_AT_RESTART, _KEPT_AT_RESTART - 1] != 0)
     findings[2 : 2 + count] = rotation[:, :count].T

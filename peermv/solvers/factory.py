@@ -4,8 +4,8 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.solvers import cg_passes, specs
-from peermv.solvers.cg import ConjugateGradients
 from peermv.solvers.bicgstab import StabilizedBiconjugateGradients
+from peermv.solvers.cg import ConjugateGradients
 from peermv.solvers.dominant import BASIS_SIZE, DominantEigensolver
 from peermv.solvers.gmres import GeneralizedMinimalResidual
 from peermv.solvers.lobpcg import BlockEigensolver, block_width

@@ -1,5 +1,7 @@
 """Whether a block's exact factors fit the budget, found without computing them."""
 
+from typing import Final
+
 import numpy as np
 import scipy.sparse
 
@@ -9,7 +11,7 @@ from peermv.jit import kernel
 # The factors may hold this many times the block's entries, and always the floor.
 FILL_RATIO = 30
 FILL_FLOOR = 8_000_000
-ORDERING = "MMD_AT_PLUS_A"
+ORDERING: Final = "MMD_AT_PLUS_A"
 
 
 def budget_entries(nnz: int) -> int:
@@ -27,8 +29,8 @@ def fits_budget(block: Csr) -> bool:
     widths = _envelope_widths(pattern)
     if 2 * widths.sum() + rows <= budget:
         return True
-    # A front this wide ends as a dense block, unless the graph is almost a tree. Ordering it takes minutes.
-    if np.median(widths) ** 2 > 4 * budget and pattern.nnz > 6 * rows:
+    # A front this wide ends as a dense block, unless the graph is almost a tree, and is slow to order.
+    if np.median(widths) ** 2 > budget / 2 and pattern.nnz > 6 * rows:
         return False
     position = _minimum_degree_positions(pattern)
     limit = (budget - rows) // 2
@@ -45,7 +47,7 @@ def _envelope_widths(pattern: Csr) -> Array:
 
 
 def _minimum_degree_positions(pattern: Csr) -> Array:
-    """SciPy offers SuperLU's ordering only with a factorization, so this asks for one that drops everything."""
+    """SciPy offers SuperLU's ordering only with factors, so this asks for ones that drop everything."""
     from scipy.sparse.linalg import spilu
 
     options = {"SymmetricMode": True}

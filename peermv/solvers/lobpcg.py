@@ -1,8 +1,8 @@
 """Extreme eigenpairs of a Hermitian matrix by LOBPCG (Knyazev).
 
 A block of vectors X moves within the span of itself, its last steps P and its preconditioned residuals W. The
-block is wider than the count of wanted pairs, so it finds every copy of a repeated eigenvalue. An iteration takes
-a halo for each vector that is still moving, and two sums. It works on A ÷ ‖A‖, so that squares stay in range.
+block is wider than the count of wanted pairs, so it finds every copy of a repeated eigenvalue. An iteration
+takes a halo for each vector that still moves, and two sums. It works on A ÷ ‖A‖ to keep squares in range.
 """
 
 import numpy as np
@@ -89,7 +89,7 @@ class BlockEigensolver(Progress):
     def _form_residuals(self) -> Array:
         """Put the residuals of the moving vectors after P, and return the squared norms of all residuals."""
         squares = np.zeros(self._width)
-        slots = {number: self._kept + place for place, number in enumerate(self._moving)}
+        slots = {number: self._kept + place for place, number in enumerate(self._moving.tolist())}
         for number, value in enumerate(self._values):
             residual = self._basis[slots[number]] if number in slots else self._images[-1]
             np.multiply(self._basis[number], -value, out=residual)

@@ -1,7 +1,7 @@
 """PageRank by the power method: one halo an iteration, with the one sum overlapped.
 
-A[i, j] is the weight of a link from i to j. A node without links spreads its rank over all nodes. The residual
-is the 1-norm of the last change of the ranks, which add up to 1.
+A[i, j] is the weight of a link from i to j. A node without links spreads its rank over all nodes. The
+residual is the 1-norm of the last change of the ranks, which add up to 1.
 """
 
 import numpy as np

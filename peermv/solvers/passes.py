@@ -39,6 +39,7 @@ class Pass:
         rows, itemsize = len(vectors[0]), vectors[0].itemsize
         number = complex if np.iscomplexobj(vectors[0]) else float
 
+        @np.errstate(all="ignore")
         def run_share(start: int, stop: int, *scalars: complex) -> Sums:
             return self.loop(*scalars, *[vector[start:stop] for vector in vectors]) or ()
 
@@ -46,9 +47,9 @@ class Pass:
             shares = run_split(run_share, rows, space.threads, *map(number, scalars))
             return shares[0] if len(shares) == 1 else tuple(map(sum, zip(*shares, strict=True)))
 
+        @np.errstate(all="ignore")
         def run_plain(*scalars: Any) -> Sums:
-            with np.errstate(all="ignore"):
-                return self.plain(*scalars, *vectors)
+            return self.plain(*scalars, *vectors)
 
         if space.compiled:
             await space.prepare(lambda: self.compile_for(*vectors))

@@ -14,6 +14,7 @@ from peermv.arrays import Array
 from peermv.solvers.cg import definiteness_fault
 from peermv.solvers.linear import LinearSolver
 from peermv.solvers.passes import Pass, Sums, as_real, fused
+from peermv.solvers.progress import INDEFINITE
 from peermv.solvers.specs import ANSWER
 
 # A replacement takes four delays.
@@ -42,9 +43,11 @@ class PipelinedConjugateGradients(LinearSolver):
             await self._replace()
         else:
             await self._overlap(sums)
-            if definiteness_fault(self._ru, self._curvature, self._signs):
-                await self._replace()  # only true products can tell indefiniteness from drift
         self._conclude()
+        if self.ending == INDEFINITE and self._replaced_at < self.iteration:
+            self.ending = None  # only true products can tell indefiniteness from drift
+            await self._replace()
+            self._conclude()
 
     def _unfinished(self) -> dict[str, Array]:
         return {ANSWER: self._x, "p": self._p} if self._has_direction else {ANSWER: self._x}

@@ -31,8 +31,8 @@ def rayleigh_ritz(
 ) -> tuple[Array, Array]:
     """The next block of LOBPCG from a basis S, given SᴴS and SᴴAS. The present block is S's first `width`.
 
-    Returns its values, ascending, and orthonormal combinations of S as rows: the block, and then the steps that
-    led to it from the present vectors numbered in `moving`.
+    Returns its values, ascending, and orthonormal combinations of S as rows: the block, and then the steps
+    that led to it from the present vectors numbered in `moving`.
     """
     orthonormal = _orthonormal_combinations(gram, width)
     values, vectors = np.linalg.eigh(orthonormal.conj().T @ projected @ orthonormal)
@@ -42,15 +42,16 @@ def rayleigh_ritz(
     return values[chosen], (orthonormal @ np.hstack([vectors[:, chosen], others @ steps])).T
 
 
-def _orthonormal_combinations(gram: Array, at_least: int) -> Array:
-    """Columns C with Cᴴ G C = I, which leave out the directions in which the basis is almost dependent."""
+def _orthonormal_combinations(gram: Array, width: int) -> Array:
+    """Columns C with Cᴴ G C = I. They span the block whole, and the rest as far as it is independent."""
     norms = np.sqrt(gram.diagonal().real)
-    scale = 1 / np.where(norms > 0, norms, 1.0)
-    weights, directions = np.linalg.eigh(scale[:, None] * gram * scale)
+    unit = np.diag(1 / np.where(norms > 0, norms, 1.0))
+    weights, directions = np.linalg.eigh(unit[:width] @ gram @ unit[:, :width])
+    block = unit[:, :width] @ directions / np.sqrt(np.maximum(weights, 1e-16))
+    rest = unit[:, width:] - block @ (block.conj().T @ gram @ unit[:, width:])
+    weights, directions = np.linalg.eigh(rest.conj().T @ gram @ rest)
     kept = weights > _DEPENDENT
-    kept[-at_least:] = True
-    combinations: Array = scale[:, None] * directions[:, kept] / np.sqrt(np.abs(weights[kept]))
-    return combinations
+    return np.hstack([block, rest @ directions[:, kept] / np.sqrt(weights[kept])])
 
 
 def _choose(values: Array, width: int, count: int, which: Which) -> Array:

@@ -11,7 +11,7 @@ WHICH = ("largest", "smallest", "magnitude")
 ANSWER = "x"  # the name of the result among a state's vectors
 
 MAX_ITERATIONS = 2**53
-MAX_RESTART = 500
+MAX_RESTART = 1000
 MAX_EIGENPAIRS = 128
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_ITERATIONS)]

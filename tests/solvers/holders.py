@@ -42,7 +42,7 @@ class Meeting:
 
 
 class MemorySpace:
-    """`delays` counts the one-way delays that have passed, if every exchange takes one and work takes none."""
+    """`delays` counts one-way delays, as if every exchange took one and work took none."""
 
     threads = 1
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from peermv.coordinator.solving import solve
 from peermv.matrices import load
-from peermv.solvers import PRECONDITIONERS, SOLVERS, cg, linear
+from peermv.solvers import PRECONDITIONERS, SOLVERS, State, cg, linear, specs
 from tests.solvers.holders import MemoryRunner
 from tests.solvers.problems import convection, hermitian, random_b, true_residual
 
 
 def matrices_for(solver):
     definite = [load("diffusion2d:9"), hermitian(9), -load("diffusion2d:9")]
-    return definite if "cg" in (solver, solver[4:]) else [*definite, convection(9), (1 + 2j) * convection(9)]
+    return definite if solver.endswith("cg") else [*definite, convection(9), (1 + 2j) * convection(9)]
 
 
 @pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
@@ -35,7 +35,8 @@ async def test_agrees_with_a_dense_solve(solver, preconditioner):
 
 
 @pytest.mark.parametrize(
-    ("solver", "preconditioner"), [("cg", "none"), ("cg", "jacobi"), ("pipecg", "block"), ("bicgstab", "none")]
+    ("solver", "preconditioner"),
+    [("cg", "none"), ("cg", "jacobi"), ("pipecg", "block"), ("bicgstab", "none")],
 )
 async def test_compiled_passes_take_the_same_steps(solver, preconditioner):
     matrix = hermitian(9)
@@ -90,13 +91,17 @@ async def test_gmres_takes_as_many_iterations_as_scipy():
 
 @pytest.mark.parametrize("preconditioner", ["jacobi", "block"])
 async def test_gmres_restarts(monkeypatch, preconditioner):
-    monkeypatch.setattr("peermv.planning.solver_choice._RESTARTS", (10, 10))
+    monkeypatch.setattr("peermv.planning.solver_choice.SolverChoice.restart", 10)
     matrix = convection(12)
-    result = await solve(MemoryRunner(matrix, 4), random_b(matrix), solver="gmres", preconditioner=preconditioner)
+    result = await solve(
+        MemoryRunner(matrix, 4), random_b(matrix), solver="gmres", preconditioner=preconditioner
+    )
     assert result.converged and result.iterations > 20
 
 
-@pytest.mark.parametrize(("solver", "delays"), [("cg", 2.1), ("pipecg", 1.2), ("gmres", 2.1), ("bicgstab", 4.1)])
+@pytest.mark.parametrize(
+    ("solver", "delays"), [("cg", 2.1), ("pipecg", 1.2), ("gmres", 2.1), ("bicgstab", 4.1)]
+)
 async def test_delays_an_iteration(solver, delays):
     matrix = load("diffusion2d:30")
     runner = MemoryRunner(matrix, 8)
@@ -126,6 +131,15 @@ async def test_resumes_after_its_fragments_move(solver, preconditioner):
     assert result.converged and len(runner.specs) == 1 and runner.interrupt_at is None
     slack = {"cg": 1.02, "pipecg": 1.02, "bicgstab": 1.15, "gmres": 1.4}[solver]
     assert result.iterations <= slack * calm.iterations + 1
+
+
+@pytest.mark.parametrize("kind", [specs.Cg, specs.PipeCg, specs.BiCgStab])
+async def test_starts_afresh_from_a_useless_direction(kind):
+    matrix = load("diffusion2d:6")
+    b, zeros = random_b(matrix), np.zeros(36)
+    spec = kind(rtol=1e-8, last_iteration=100, b_norm=float(np.linalg.norm(b)))
+    outcome = await MemoryRunner(matrix).iterate(spec, {"b": b}, State({"x": zeros, "p": zeros}))
+    assert outcome.ending == "converged" and true_residual(matrix, b, outcome.state.vectors["x"]) < 2e-8
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

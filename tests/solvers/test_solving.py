@@ -75,7 +75,7 @@ async def test_auto_moves_on_from_cg_when_the_matrix_is_indefinite(network):
 @pytest.mark.parametrize("solver", ["cg", "pipecg"])
 async def test_a_named_cg_is_not_replaced(solver):
     for matrix, cause in ((shifted_poisson(15, 0.9), "indefinite"), (convection(6, wind=30), "symmetric")):
-        result = await solve(MemoryRunner(matrix), random_b(matrix), solver=solver)
+        result = await solve(MemoryRunner(matrix), random_b(matrix), solver=solver, preconditioner="none")
         assert (result.converged, result.solver) == (False, solver) and cause in result.reason
         assert result.residual <= 1
 

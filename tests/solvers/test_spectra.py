@@ -41,7 +41,14 @@ async def test_repeated_eigenvalues_of_a_grid(which):
 @pytest.mark.parametrize("which", WHICH)
 @pytest.mark.parametrize(
     "matrix",
-    [hermitian(9), -hermitian(9), shifted_poisson(9, 4.0), graph_laplacian(9), sp.eye_array(30), np.zeros((9, 9))],
+    [
+        hermitian(9),
+        -hermitian(9),
+        shifted_poisson(9, 4.0),
+        graph_laplacian(9),
+        sp.eye_array(30),
+        np.zeros((9, 9)),
+    ],
     ids=["hermitian", "negative", "indefinite", "singular", "identity", "zero"],
 )
 async def test_agrees_with_dense_eigenvalues(matrix, which):
@@ -54,6 +61,12 @@ async def test_magnitude_finds_a_greater_value_in_a_cluster_at_the_other_end():
     values = np.concatenate([[10.0, 8.0, 7.0, 6.0], np.linspace(-10.01, 1, 400)])
     matrix = sp.diags_array(values)
     assert_pairs(matrix, await eigen(MemoryRunner(matrix), k=1, which="magnitude"), [-10.01])
+
+
+async def test_more_copies_of_an_eigenvalue_than_the_block_is_wide():
+    matrix = sp.block_diag([sp.eye_array(40), 1e8 * load("diffusion2d:12")])
+    result = await eigen(MemoryRunner(matrix, np.arange(184) % 2), which="smallest", maxiter=200)
+    assert_pairs(matrix, result, np.ones(3), atol=1e-4)
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.sampled_from(WHICH), st.integers(0, 99))
@@ -100,7 +113,9 @@ async def test_the_dominant_pair(matrix):
     assert np.iscomplexobj(result.vectors) == bool(expected.imag)
 
 
-@pytest.mark.parametrize(("matrix", "step"), [(hermitian(14), 20), (rotating(300), 45)])
+@pytest.mark.parametrize(
+    ("matrix", "step"), [(hermitian(14), 20), (load("poisson2d:30") + 0.01 * sp.eye_array(900, k=1), 45)]
+)
 async def test_eigen_resumes_after_its_fragments_move(matrix, step):
     calm = await eigen(MemoryRunner(matrix, 4))
     runner = MemoryRunner(matrix, 4)
@@ -131,7 +146,8 @@ def poison(out):
 
 @pytest.mark.parametrize("fault", [scale_all, poison])
 @pytest.mark.parametrize(
-    ("job", "matrix"), [(eigen, load("diffusion2d:4")), (eigen, convection(4)), (pagerank, load("powerlaw:50"))]
+    ("job", "matrix"),
+    [(eigen, load("diffusion2d:4")), (eigen, convection(4)), (pagerank, load("powerlaw:50"))],
 )
 async def test_goes_on_without_a_faulty_peer(job, matrix, fault):
     runner = MemoryRunner(matrix)
