@@ -14,13 +14,13 @@ SMALL_NNZ = 100_000  # a smaller fragment's iteration is mostly messages, and ne
 
 _MAX_GROWTH = 10  # a named format may take this many times the bytes of CSR...
 _ALWAYS_ALLOWED_BYTES = 32_000_000  # ...or these
-_AUTO_GROWTH = 1.05
+_AUTO_GROWTH = 1.15
 
 _PRODUCTS_TO_CONVERT = 30  # a conversion takes up to ten products, and saves a third of each or more
 _PRODUCTS_A_CONTENDER = 150  # converting and timing one takes about 15: a tenth of the job
 _MAX_CONTENDERS = 3
 _CLOSE = 1.6  # predictions can't rank formats that are within this ratio
-_DECISIVE = 0.75  # of CSR's time: no format with indices beats one without that gets below this
+_DECISIVE = {"stencil": 0.35, "dia": 0.75}  # below this share of CSR's time, no later format can win
 _TRIAL_S = 2e-3
 
 
@@ -81,7 +81,7 @@ def _likely_plans(block: Csr, products: int, threads: int) -> dict[str, Plan]:
         plan = plan_format(name, block, threads)
         if plan.nbytes <= _AUTO_GROWTH * plans["csr"].nbytes:
             plans[name] = plan
-            if name in ("stencil", "dia") and plan.product_s < _DECISIVE * plans["csr"].product_s:
+            if plan.product_s < _DECISIVE.get(name, 0) * plans["csr"].product_s:
                 break
     return plans
 

@@ -4,6 +4,7 @@ import scipy.sparse as sp
 
 from peermv.errors import InputError
 from peermv.jit import Kernel
+from peermv.kernels import choice
 from peermv.kernels.blocks import csr_bytes
 from peermv.kernels.product import CompiledProduct
 from tests.kernels.samples import (
@@ -126,6 +127,12 @@ def test_the_trial_overrules_the_prediction_if_the_job_can_afford_it(monkeypatch
     assert fragment(matrix, products=100, timed=True).format == "bsr"
     assert not timed
     assert fragment(matrix, products=LONG_JOB, timed=True).format != "bsr"
+
+
+def test_a_stencil_of_short_runs_does_not_end_the_search():
+    chains = grid(60_000) + scattered(60_000, 60_000, 6000).sign() ** 2  # like a road map
+    plans = choice._likely_plans(fragment(chains, products=1).own_block, LONG_JOB, threads=1)
+    assert {"stencil", "sell"} <= set(plans)
 
 
 def test_after_prepare_no_product_compiles(monkeypatch):
