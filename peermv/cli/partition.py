@@ -197,7 +197,7 @@ def _report(partition: "Partition", network: "Network | None", plan: "Plan | Non
     }
     if network:
         prediction = predict(
-            partition, network, plan and plan.holders, itemsize=partition.matrix.dtype.itemsize
+            partition, network, plan.holders if plan else None, itemsize=partition.matrix.dtype.itemsize
         )
         report["network"] = network.name
         report["predicted_product_seconds"] = prediction.product_s["direct"]

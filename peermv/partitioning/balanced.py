@@ -1,6 +1,6 @@
 """The most even loads, whatever the traffic: largest row first, then trades between any fragments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,13 @@ from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
 from peermv.partitioning.rows import fill_empty_fragments, latest_finish, stable_order
 from peermv.partitioning.trading import Fragments, either_side
 
+# The lightest fragment holds up no product, so it isn't worth a search of every partner.
+LIGHTEST_REACH = 16
+# With few rows in each of thousands of fragments, ever smaller gains take ever longer to find. So effort is
+# capped, in units of one partner looked at, which unlike a clock gives every machine the same answer.
+EFFORT_PER_SEARCH = 100
+EFFORT_AT_LEAST = 1_000_000
+EFFORT_PER_FRAGMENT = 200
 NO_ROW = np.zeros(1, dtype=np.int64)
 
 
@@ -29,7 +36,7 @@ def balanced(prefix: Array, speeds: Array, nit: int) -> Array:
     owner = _largest_first(row_loads, speeds)
     _refine(row_loads, owner, speeds, nit)
     # Local search can stall where another start is luckier. No contiguous method beats `contiguous`.
-    starts = [lambda: contiguous(prefix, speeds)]
+    starts: list[Callable[[], Array]] = [lambda: contiguous(prefix, speeds)]
     if (speeds == 1).all():
         starts += [
             lambda: gfsnz(row_loads, len(speeds), nit),
@@ -69,17 +76,20 @@ def _refine(row_loads: Array, owner: Array, speeds: Array, nit: int) -> None:
 def level(fragments: Fragments, speeds: Array, nit: int, *, lightest: bool = False, goal: float = 0) -> int:
     """Lower the latest finish, or raise the earliest, until no trade does. Return the number of trades.
 
-    A finish is a load over its speed. Trading also stops once the latest finish is down to `goal`.
+    A finish is a load over its speed. Trading also stops once the latest finish is down to `goal`,
+    or the effort is spent.
     """
     sign = -1 if lightest else 1
+    effort = EFFORT_AT_LEAST + EFFORT_PER_FRAGMENT * len(speeds)
     for step in range(nit):
         finishes = fragments.loads / speeds
         latest = finishes.max()
-        if latest <= goal:
+        if latest <= goal or effort <= 0:
             return step
-        urgency = sign * finishes
-        focus = int(urgency.argmax())
-        for partners in _widening(urgency):
+        focus = int(finishes.argmin() if lightest else finishes.argmax())
+        room = sign * (finishes[focus] * speeds - fragments.loads)
+        for partners in _widening(room, LIGHTEST_REACH if lightest else len(room)):
+            effort -= EFFORT_PER_SEARCH + len(partners)
             if trade := _best_trade(fragments, speeds, focus, partners, sign, latest):
                 break
         else:
@@ -91,14 +101,16 @@ def level(fragments: Fragments, speeds: Array, nit: int, *, lightest: bool = Fal
     return nit
 
 
-def _widening(urgency: Array) -> Iterator[Array]:
-    """Ever larger groups of fragments, those with most to offer first. The first one usually serves."""
-    yield urgency.argmin(keepdims=True)
-    order = np.argsort(urgency, kind="stable")
-    start = 1
-    while start < len(order):
-        yield order[start : 16 * start]
-        start *= 16
+def _widening(room: Array, reach: int) -> Iterator[Array]:
+    """Ever larger groups of the `reach` fragments with most room to trade in. The first usually serves."""
+    yield room.argmax(axis=0, keepdims=True)
+    (useful,) = (room > 1).nonzero()
+    room, start = room[useful], 1
+    while start < min(len(useful), reach):
+        stop = min(16 * start, len(useful), reach)
+        (roomiest,) = (room >= np.partition(room, -stop)[-stop]).nonzero()
+        yield useful[roomiest[np.argsort(-room[roomiest], kind="stable")[start:stop]]]
+        start = stop
 
 
 def _best_trade(

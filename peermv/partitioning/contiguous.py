@@ -16,6 +16,10 @@ from peermv.partitioning.rows import clip_long_rows, owners_of
 TOLERANCE = 1e-13
 # A cut whose earliest finish is this near its latest isn't worth levelling.
 LEVEL_ENOUGH = 0.99
+# Two sweeps settle a trial unless some peers are too slow for single rows. Hundreds of those can push each
+# other back for minutes, so a trial that isn't settled within this effort counts as failed.
+FEWEST_SWEEPS = 4
+SWEPT_FRAGMENTS = 50_000
 
 
 def contiguous(prefix: Array, speeds: Array) -> Array:
@@ -31,7 +35,8 @@ def contiguous(prefix: Array, speeds: Array) -> Array:
         else:
             bounds, best = found, _finishes(prefix, found, speeds).max()
     if _finishes(prefix, bounds, speeds).min() <= LEVEL_ENOUGH * best:
-        bounds = _level_cut(prefix, speeds, _caps(best, speeds))
+        levelled = _level_cut(prefix, speeds, _caps(best, speeds))
+        bounds = bounds if levelled is None else levelled
     return owners_of(bounds)
 
 
@@ -59,25 +64,33 @@ def _latest_cut(prefix: Array, caps: Array, ceiling: list[int] | None = None) ->
     """Of the cuts within `caps` and at or before `ceiling`, the one whose bounds are all latest, if any.
 
     Bounds start as late as they can be and only ever move back. Each fragment in turn takes all that fits.
-    A slow one that got no row then starts at an earlier row that it can take, and the sweep is repeated.
+    One that can't take its first row gets the last earlier row that it can. If that leaves others with no
+    row, they move back too, and the sweep is repeated.
     """
     sums, rows, count = prefix.data, len(prefix) - 1, len(caps)
     limits = np.minimum(caps, sums[rows]).astype(np.int64).tolist()
     bounds = ceiling or [0, *range(rows - count + 1, rows + 1)]
-    while True:
+    for _ in range(max(FEWEST_SWEEPS, SWEPT_FRAGMENTS // count)):
         start = 0
-        for after, cap in enumerate(limits, 1):
-            start = bounds[after] = bisect_right(sums, sums[start] + cap, start, bounds[after] + 1) - 1
+        for f, cap in enumerate(limits):
+            end = bisect_right(sums, sums[start] + cap, start, bounds[f + 1] + 1) - 1
+            if end == start:
+                start = bounds[f] = _last_row_within(prefix, cap, start)
+                if start < f:
+                    return None
+                end = start + 1
+            start = bounds[f + 1] = end
         if start < rows:
             return None
         cut = np.array(bounds)
-        if np.diff(cut).all():
+        if (np.diff(cut) > 0).all():
             return cut
         for f in reversed(range(count)):
             if bounds[f] >= bounds[f + 1]:
                 bounds[f] = _last_row_within(prefix, limits[f], bounds[f + 1])
                 if bounds[f] < f:
                     return None
+    return None
 
 
 def _last_row_within(prefix: Array, cap: int, before: int) -> int:
@@ -94,14 +107,15 @@ def _last_row_within(prefix: Array, cap: int, before: int) -> int:
     return -1
 
 
-def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array:
-    """A cut within `caps`, which some cut meets, that doesn't leave the last fragments the scraps.
+def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array | None:
+    """A cut within `caps` that doesn't leave the last fragments the scraps.
 
     Each fragment aims at its share of what is left, but ends no earlier than the later ones can bear.
     """
     rows, count = len(prefix) - 1, len(speeds)
     mirrored = _latest_cut(prefix[-1] - prefix[::-1], caps[::-1])
-    assert mirrored is not None
+    if mirrored is None:
+        return None
     earliest = (rows - mirrored[::-1]).tolist()
     sums, work = prefix.data, _work_prefix(prefix, speeds, caps).data
     shares = (speeds / np.cumsum(speeds[::-1])[::-1]).tolist()
@@ -115,9 +129,7 @@ def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array:
         if sums[end] - sums[start] > cap:
             end = bisect_right(sums, sums[start] + cap, start, end) - 1
         aimed.append(max(end, start + 1, earliest[f + 1]))
-    bounds = _latest_cut(prefix, caps, [*aimed, rows])
-    assert bounds is not None
-    return bounds
+    return _latest_cut(prefix, caps, [*aimed, rows])
 
 
 def _work_prefix(prefix: Array, speeds: Array, caps: Array) -> Array:

@@ -153,11 +153,11 @@ class Partition:
         """Fragments by columns: how often each reads each. Only `column_owner` needs more than a flag."""
         dtype = np.bool_ if self._rows == self._columns else np.int32
         runs = len(self._runs) - 1
-        by_run = csr_array(
+        by_run: Csr = csr_array(
             (np.ones(len(self._indices), dtype), self._indices, self._indptr[self._runs]),
             shape=(runs, self._columns),
         )
-        members = csr_array(
+        members: Csr = csr_array(
             (np.ones(runs, dtype), (self.owner[self._runs[:-1]], np.arange(runs, dtype=np.int32))),
             shape=(self.count, runs),
         )

@@ -31,7 +31,8 @@ def _graph(A: Csr) -> Csr:
     if A.shape[0] == A.shape[1]:
         graph = csr_array(pattern + pattern.T)
     else:
-        graph = csr_array(block_array([[None, pattern], [pattern.T, None]]))
+        blocks: list[list[Csr | None]] = [[None, pattern], [pattern.T.tocsr(), None]]
+        graph = csr_array(block_array(blocks))
     degrees = np.diff(graph.indptr)
     hub = degrees > HUB_FACTOR * max(np.sqrt(len(degrees)), degrees.mean())
     if hub.any():

@@ -72,10 +72,11 @@ def test_shares_follow_speeds(method):
     assert cut(A, 4, method, speeds=speeds).loads == pytest.approx(A.nnz * speeds / speeds.sum(), rel=0.01)
 
 
-def test_contiguous_handles_many_unequal_peers_and_long_rows():
+@pytest.mark.parametrize("method", ["contiguous", "balanced"])
+def test_thousands_of_unequal_peers_with_two_rows_each(method):
     rng = np.random.default_rng(0)
-    A = with_loads(np.minimum(rng.zipf(1.8, 30000), 3000))
-    assert_whole(cut(A, 10000, "contiguous", speeds=rng.lognormal(size=10000)), A, 10000)
+    A = with_loads(rng.integers(1, 200, 10000))
+    assert_whole(cut(A, 5000, method, speeds=rng.lognormal(size=5000)), A, 5000)
 
 
 @settings(max_examples=150)
