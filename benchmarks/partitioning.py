@@ -36,7 +36,7 @@ def show(what: str, measured: float, most: float) -> None:
 
 def median_seconds(*calls: Callable[[], object]) -> list[float]:
     """Each call's median over interleaved runs."""
-    seconds = np.empty((7, len(calls)))
+    seconds = np.empty((15, len(calls)))
     for run, which in np.ndindex(seconds.shape):
         started = time.perf_counter()
         calls[which]()
