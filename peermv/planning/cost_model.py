@@ -10,10 +10,11 @@ from peermv.arrays import Array
 from peermv.kernels.cost import build_seconds, product_seconds, vector_seconds
 from peermv.links import Network
 from peermv.partitioning import Partition
+from peermv.planning.arithmetic import Arithmetic, probe_arithmetic
 from peermv.planning.layout import Layout, count_layout
 from peermv.planning.reductions import Reduction, best_reduction
 from peermv.planning.transfers import Links, wire_bytes
-from peermv.planning.workload import partition_seconds
+from peermv.planning.workload import cut_seconds
 
 EXCHANGES = ("direct", "star", "broadcast")
 
@@ -29,28 +30,35 @@ class Prediction:
 
 
 def predict(
-    partition: Partition, network: Network, holders: Sequence[int] | None = None, *, itemsize: int = 8
+    partition: Partition,
+    network: Network,
+    holders: Sequence[int] | None = None,
+    *,
+    itemsize: int | None = None,
+    products: int | None = None,
 ) -> Prediction:
-    """What a partition costs when peer `holders[f]` has fragment f. By default that is peer f."""
-    model = CostModel(count_layout(partition, holders, itemsize), network)
+    """What a partition costs when peer `holders[f]` has fragment f. By default that is peer f.
+
+    Products are in CSR, unless `products` says how many are expected. Then they are in the format of `auto`.
+    `itemsize` is the bytes of a value, by default as in the partition's matrix.
+    """
+    model = CostModel(
+        count_layout(partition, holders, itemsize), network, probe_arithmetic(partition, products)
+    )
     return Prediction(
-        partition_s=cut_seconds(partition, network),
+        partition_s=cut_seconds(partition) / network.submitter.speed,
         distribute_s=model.distribute_s(),
         product_s={exchange: model.product_s(exchange) for exchange in EXCHANGES},
         reduction_s=model.reduction.seconds,
     )
 
 
-def cut_seconds(partition: Partition, network: Network) -> float:
-    rows, nnz = len(partition.owner), int(partition.loads.sum())
-    return partition_seconds(partition.method, rows, nnz, partition.count) / network.submitter.speed
-
-
 class CostModel:
     """The steps of a job on one layout. Those that peers take on their own map start times to end times."""
 
-    def __init__(self, layout: Layout, network: Network) -> None:
+    def __init__(self, layout: Layout, network: Network, arithmetic: Arithmetic | None = None) -> None:
         self.layout = layout
+        self.arithmetic = arithmetic or Arithmetic()
         self.links = Links(network, layout.peers)
         self.speed = self.links.speed[:-1]
 
@@ -61,7 +69,8 @@ class CostModel:
     @functools.cached_property
     def multiply_s(self) -> Array:
         """Each peer's kernel in one product, in reference seconds."""
-        return self.each(lambda rows, nnz: product_seconds(rows, nnz, self.layout.itemsize))
+        ratio, itemsize = self.arithmetic.product_ratio, self.layout.itemsize
+        return self.each(lambda rows, nnz: ratio * product_seconds(rows, nnz, itemsize))
 
     def each(self, cost_s: Callable[[int, int], float]) -> Array:
         """A cost of rows and stored entries, for each peer."""
@@ -70,19 +79,19 @@ class CostModel:
     def distribute_s(self) -> float:
         """Reserve room on each peer, send it its rows, and wait until it has built its format."""
         layout, links = self.layout, self.links
-        size = layout.nnz * (layout.itemsize + _INDEX_BYTES) + layout.rows * _INDEX_BYTES
-        size += (layout.sent + layout.received) * _INDEX_BYTES
-        cutting_s = build_seconds(int(layout.rows.sum()), int(layout.nnz.sum())) / links.speed[-1]
-        return (
-            links.round_trip(0, 0, 0) + float(cutting_s) + links.round_trip(size, self.each(build_seconds), 0)
-        )
+        indices = layout.nnz + layout.rows + layout.own_columns + layout.sent + layout.received
+        size = layout.nnz * layout.itemsize + indices * _INDEX_BYTES
+        # The submitter finds every fragment's ghosts, and then renumbers while earlier fragments travel.
+        sorting_s = 3 * product_seconds(0, int(layout.nnz.sum())) / float(links.speed[-1])
+        sending_s = links.round_trip(size, self.each(build_seconds), 0)
+        return links.round_trip(0, 0, 0) + sorting_s + max(sorting_s, sending_s) + sorting_s / layout.count
 
     def product_s(self, exchange: str) -> float:
         if exchange == "direct":
             return steady_seconds(self.multiply, self.layout.count)
         layout = self.layout
         entries = layout.columns if exchange == "broadcast" else layout.own_columns + layout.received
-        copying_s = vector_seconds(layout.columns, 4, layout.vector_itemsize) / self.links.speed[-1]
+        copying_s = vector_seconds(layout.columns, 2, layout.vector_itemsize) / self.links.speed[-1]
         size = layout.vector_itemsize
         return float(copying_s) + self.links.round_trip(entries * size, self.multiply_s, layout.rows * size)
 
@@ -109,7 +118,8 @@ class CostModel:
         flight_s = transfer_s + links.latency_s(source, destination) + packet_s[destination]
         kernel_s = self.multiply_s / self.speed
         ghost_s = kernel_s * layout.received / np.maximum(layout.received + layout.own_columns, 1)
-        return sending_s + kernel_s - ghost_s + reading_s, flight_s, ghost_s + layout.received * entry_s
+        busy_s = sending_s + np.maximum(kernel_s - ghost_s, reading_s)
+        return busy_s, flight_s, ghost_s + layout.received * entry_s
 
 
 def steady_seconds(step: Callable[[Array], Array], peers: int) -> float:

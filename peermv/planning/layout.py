@@ -47,7 +47,7 @@ class Layout:
         return shares
 
 
-def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: int = 8) -> Layout:
+def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: int | None = None) -> Layout:
     """The exact layout when peer `holders[f]` has fragment f. By default that is peer f."""
     peers, place = _places(partition, holders)
     traffic = partition.traffic.tocoo()
@@ -60,8 +60,8 @@ def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: 
         peers,
         rows=np.bincount(place, partition.row_counts),
         nnz=np.bincount(place, partition.loads),
-        columns=len(partition.column_owner),
-        itemsize=itemsize,
+        columns=partition.matrix.shape[1],
+        itemsize=itemsize or partition.matrix.dtype.itemsize,
         sent=np.bincount(between.row, between.data, len(peers)),
         received=np.bincount(between.col, between.data, len(peers)),
         messages_out=np.bincount(between.row, minlength=len(peers)),
@@ -71,8 +71,9 @@ def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: 
     )
 
 
-def sample_layout(A: Csr, partition: Partition, holders: Sequence[int]) -> Layout:
+def sample_layout(partition: Partition, holders: Sequence[int]) -> Layout:
     """The layout with its traffic estimated from a few entries, in a time that doesn't grow with A."""
+    A = partition.matrix
     peers, place = _places(partition, holders)
     rows, nnz = np.bincount(place, partition.row_counts), np.bincount(place, partition.loads)
     entries = np.sort(np.random.default_rng(0).integers(max(A.nnz, 1), size=_SAMPLED_ENTRIES * (A.nnz > 0)))

@@ -13,7 +13,7 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError, require_choice
 from peermv.links import LOCAL, Network, format_seconds, parse_network
 from peermv.matrices import as_csr
-from peermv.partitioning import Method, Partition, cut
+from peermv.partitioning import Method, Partition, cut, owner_count
 from peermv.planning.cost_model import EXCHANGES
 from peermv.planning.placement import Pool
 from peermv.planning.search import Job, Search
@@ -87,7 +87,9 @@ def plan_fragments(
     rows = A.shape[0]
     products = _whole_number("number of products", products)
     exchange = require_choice("exchange", exchange, EXCHANGES)
-    if not _is_auto(fragments) and fragments is not None:
+    if fragments is None or _is_auto(fragments):
+        fragments = owner_count(method, rows) or fragments
+    else:
         fragments = _whole_number("number of fragments", fragments, ' or "auto"')
         if fragments > rows:
             raise InputError(f"{rows:,} rows can't make {fragments:,} fragments. Ask for 1 to {rows:,}.")

@@ -11,7 +11,7 @@ from peermv.planning.transfers import Links, wire_bytes
 # Bounds each peer's connections and packets, so that no cost of a large job is quadratic.
 MAX_NEIGHBOURS = 64
 _FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
-_SUM_BYTES = 24
+SUM_BYTES = 48  # a solver's few numbers
 
 
 def reduction_fanout(network: Network, peers: int) -> int:
@@ -27,23 +27,34 @@ def _best_fanout(network: Network, peers: int) -> int:
 class Reduction:
     """One way to sum a few numbers over the peers of `links`."""
 
-    def __init__(self, links: Links, fanout: int) -> None:
+    def __init__(self, links: Links, fanout: int, payload_bytes: int = SUM_BYTES) -> None:
         self.fanout = fanout
         self._links = links
-        size = wire_bytes(np.array(_SUM_BYTES), 1)
+        size = wire_bytes(np.array(payload_bytes), 1)
         self._send_s = np.maximum(links.packet_s, size / links.uplink)[:-1]
         self._receive_s = np.maximum(links.packet_s, size / links.downlink)[:-1]
         self._packet_s = links.packet_s[:-1]
 
-    @property
+    @functools.cached_property
     def busy_s(self) -> Array:
         """The time of each peer's core, which no other work can hide."""
-        links = self._links
-        if not self.fanout:
-            return 2 * (links.count - 1) * self._packet_s
-        children = np.bincount((links.everyone[1:] - 1) // self.fanout, minlength=links.count)
-        busy: Array = 2 * (children + (links.everyone > 0)) * self._packet_s
+        busy: Array = 2 * self._neighbours * self._packet_s
         return busy
+
+    @functools.cached_property
+    def sending_s(self) -> Array:
+        """How long a peer's first packets hold up what it sends next."""
+        sending: Array = (1 if self.fanout else self._neighbours) * self._send_s
+        return sending
+
+    @property
+    def _neighbours(self) -> Array:
+        links = self._links
+        neighbours = np.full(links.count, links.count - 1)
+        if self.fanout:
+            children = np.bincount((links.everyone[1:] - 1) // self.fanout, minlength=links.count)
+            neighbours = children + (links.everyone > 0)
+        return neighbours
 
     @property
     def seconds(self) -> float:

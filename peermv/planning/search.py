@@ -16,7 +16,7 @@ from peermv.planning.cost_model import CostModel
 from peermv.planning.layout import Layout, blank_layout, count_layout, sample_layout, scattered, with_traffic
 from peermv.planning.placement import Pool, Team
 from peermv.planning.solve_model import iteration_seconds
-from peermv.planning.workload import measuring_seconds, partition_seconds
+from peermv.planning.workload import cut_seconds, measuring_seconds, partition_seconds
 
 _CANDIDATES = ("rcm", "balanced", "hypergraph")
 _RESIZINGS = 8
@@ -78,17 +78,14 @@ class Search:
         holders = self.place(partition, team)
         self.trials.append(self._judge(partition, holders, counted=False))
         seen = [self.trials[-1].layout]
-        ideal = self._ideal(team, partition)
+        ideal, counting_s = self._ideal(team, partition), measuring_seconds(A.shape[0], A.nnz)
 
         def repays(method: str) -> bool:
             if self.best.missing_bytes:  # single rows pack more tightly than runs of them
                 return method == "balanced"
-            cost_s = partition_seconds(method, A.shape[0], A.nnz, count) + measuring_seconds(
-                A.shape[0], A.nnz
-            )
-            return self.could_win(0.0, cost_s) and self.could_win(
-                self._total_s(_forecast(method, ideal, seen), seen[0]), cost_s
-            )
+            hoped = _forecast(method, ideal, seen)
+            cost_s = counting_s + partition_seconds(method, A.shape[0], A.nnz, count, hoped.volume)
+            return self.could_win(0.0, cost_s) and self.could_win(self._total_s(hoped, seen[0]), cost_s)
 
         # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
         if ideal.count == 1 or not any(map(repays, _CANDIDATES)):
@@ -106,7 +103,7 @@ class Search:
     def cut(self, method: Method, count: int, shares: Array | None) -> Partition:
         job = self._job
         partition = cut(job.matrix, count, method, speeds=shares, seed=job.seed, nit=job.nit)
-        self.spent_s += partition_seconds(partition.method, job.matrix.shape[0], job.matrix.nnz, count)
+        self.spent_s += cut_seconds(partition)
         return partition
 
     def place(self, partition: Partition, team: Team) -> Array:
@@ -128,9 +125,9 @@ class Search:
         A = self._job.matrix
         if counted:
             self.spent_s += measuring_seconds(A.shape[0], A.nnz)
-            layout = count_layout(partition, holders.tolist(), A.dtype.itemsize)
+            layout = count_layout(partition, holders.tolist())
         else:
-            layout = sample_layout(A, partition, holders.tolist())
+            layout = sample_layout(partition, holders.tolist())
         missing_bytes = float(self._pool.overflow_bytes(partition, holders).sum())
         return Trial(partition, holders, layout, self._total_s(layout, first), missing_bytes)
 

@@ -46,7 +46,8 @@ class Links:
         sent_by_then = np.empty(self.count)
         sent_by_then[order] = np.cumsum(size[order]) + size[order] * self.everyone[::-1]
         handed_over_s = (self.everyone + 1) * self.packet_s[-1]
-        shared_s = np.maximum(sent_by_then / self.uplink[-1], handed_over_s)
+        head_start_s = handed_over_s[-1] - handed_over_s
+        shared_s = sent_by_then / self.uplink[-1] - head_start_s
         alone_s = handed_over_s + _alone_s(size, np.minimum(self.uplink[-1], self.downlink[:-1]), latency_s)
         arrival: Array = np.maximum(shared_s, alone_s) + latency_s + self.packet_s[:-1]
         return arrival
@@ -63,7 +64,8 @@ class Links:
     def round_trip(self, out_bytes: Array | float, work_s: Array | float, back_bytes: Array | float) -> float:
         """The submitter sends each peer a message, and waits for it to work and to answer."""
         each = np.ones(self.count)
-        return self.gather(self.scatter(out_bytes * each) + work_s / self.speed[:-1], back_bytes * each)
+        end_s = self.gather(self.scatter(out_bytes * each) + work_s / self.speed[:-1], back_bytes * each)
+        return max(end_s, 2 * self.count * float(self.packet_s[-1]))
 
 
 def wire_bytes(payload_bytes: Array, messages: Array | int) -> Array:

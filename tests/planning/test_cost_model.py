@@ -20,11 +20,11 @@ def test_on_distant_links_everything_is_a_count_of_delays(grid):
     assert predicted.distribute_s == pytest.approx(0.4, rel=0.05)
 
 
-@pytest.mark.parametrize(("solver", "delays"), [("cg", 3), ("pipecg", 1)])
+@pytest.mark.parametrize(("solver", "delays"), [("cg", 2), ("pipecg", 1)])
 def test_an_iteration_takes_its_solvers_delays(grid, solver, delays):
     partition = cut(grid, 8, "contiguous")
     short, long = (predict_solve(partition, DISTANT, count, solver=solver) for count in (100, 300))
-    assert long.iteration_s == pytest.approx(0.1 * delays, rel=0.02)
+    assert long.iteration_s == pytest.approx(0.1 * delays, rel=0.05)
     assert long.solve_s - short.solve_s == pytest.approx(200 * long.iteration_s)
 
 

@@ -1,0 +1,50 @@
+"""The model is within 25% of the simulator. benchmarks/cost_model.py covers more and larger cases."""
+
+import numpy as np
+import pytest
+
+import peermv
+from peermv.links import parse_network
+from peermv.planning import EXCHANGES, predict, predict_solve
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+@pytest.mark.parametrize(
+    ("links", "method", "peers"),
+    [
+        ("latency=20ms,bandwidth=100Mbit", "contiguous", 8),
+        ("latency=1ms,bandwidth=2Mbit", "gfsnz", 4),
+        ("internet", "rcm", 4),
+    ],
+)
+def test_set_up_products_and_solves(grid, links, method, peers, exchange):
+    network, b = parse_network(links), np.cos(np.arange(grid.shape[0]))
+    with peermv.simulate(peers, network=network) as net:
+        D = net.distribute(grid, method, exchange=exchange)
+        predicted = predict(D.partition, network)
+        setup_s = predicted.partition_s + predicted.distribute_s
+        assert setup_s == pytest.approx(D.report()["setup_seconds"], rel=0.25)
+
+        seconds = []
+        for count in (2, 10):
+            D.power(b, count)
+            seconds.append(D.report()["seconds"])
+        assert predicted.product_s[exchange] == pytest.approx((seconds[1] - seconds[0]) / 8, rel=0.25)
+
+        for solver, preconditioner in (("cg", "jacobi"), ("pipecg", "block")):
+            options = {"solver": solver, "preconditioner": preconditioner}
+            result = D.solve(b, maxiter=12, **options)
+            solve = predict_solve(D.partition, network, result.iterations, exchange=exchange, **options)
+            assert solve.solve_s == pytest.approx(result.seconds, rel=0.25)
+
+
+def test_auto_shares_a_compute_bound_solve_by_speed():
+    A = peermv.load("diffusion2d:300")
+
+    def seconds(speeds):
+        with peermv.simulate(8, network=f"speeds={speeds}") as net:
+            D = net.distribute(A, products=1)
+            return D.solve(np.ones(A.shape[0]), "cg", "jacobi", maxiter=20).seconds
+
+    # Slow peers also handle packets slowly, so the comparison is with equal peers of the same total speed.
+    assert seconds("1:0.25") < 0.75 * seconds("0.25")
