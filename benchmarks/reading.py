@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import scipy.io
-import scipy.io._fast_matrix_market as scipy_reader
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import peermv
 
@@ -38,7 +38,8 @@ def peak_bytes() -> int:
 
 
 def read_once(reader: str, path: str) -> dict:
-    scipy_reader.PARALLELISM = 1
+    scipy.io.mminfo(path)  # loads SciPy's reader, so that the limit reaches it
+    threadpool_limits(1)
     read = peermv.load if reader == "peermv" else scipy.io.mmread
     held = psutil.Process().memory_info().rss
     start = time.perf_counter()

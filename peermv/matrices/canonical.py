@@ -95,7 +95,7 @@ def _from_csr(A: Any, dtype: np.dtype[Any], copy: bool) -> Csr:
     used = _check_compressed(A)
     parts = (A.data[:used].astype(dtype, copy=False), A.indices[:used], A.indptr)
     # A new object, because the caller's remembers being canonical even after its arrays are edited.
-    matrix = Csr(tuple(np.ascontiguousarray(part) for part in parts), shape=A.shape)  # type: ignore[arg-type]
+    matrix = Csr(tuple(np.ascontiguousarray(part) for part in parts), shape=A.shape)
     if copy or not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

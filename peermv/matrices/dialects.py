@@ -45,7 +45,7 @@ class Dialect:
     def cells(self, line: str) -> list[str]:
         """The cells of a line, without empty ones at its end."""
         if self.separator == " " or (self.separator == "\t" and "\t" not in line):
-            cells = [a or b for a, b in re.findall(r'"([^"]*)"(?!\S)|([^ \t]+)', line)]
+            cells = [a or b for a, b in re.findall(r'"([^"]*)"(?!\S)|(\S+)', line, re.ASCII)]
         elif '"' in line and len(line) < csv.field_size_limit():
             cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
         else:

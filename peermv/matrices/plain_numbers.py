@@ -4,7 +4,10 @@ SciPy's Matrix Market reader converts numbers several times as fast as NumPy's, 
 first character that it doesn't expect. So it gets only text that is proved to be well formed.
 """
 
+import functools
 import io
+import threading
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +15,12 @@ from peermv.arrays import Array
 
 DIGITS_AND_SIGNS = b"0123456789+-"
 NEWLINE, EXPONENT, POINT, PLUS, MINUS, ZERO = b"\ne.+-0"
+BANNER = b"%%%%MatrixMarket matrix array real general\n%d 1"
+_THREAD_LIMIT_LOCK = threading.Lock()
 
 
 def parse_plain(text: str, width: int, separator: str) -> Array | None:
     """The rows of `text`, if every line is `width` numbers with one `separator` between them."""
-    from scipy.io import mmread
-
     raw = text.encode()
     gap = separator.encode()
     # What remains of "12 3 -4.5e+6" is "  .e".
@@ -30,8 +33,24 @@ def parse_plain(text: str, width: int, separator: str) -> Array | None:
     column = b"\n" + raw.translate(one_a_line)
     if not (_marks_in_order(b"\n" + marks.translate(one_a_line)) and _digits_in_place(column)):
         return None
-    banner = b"%%%%MatrixMarket matrix array real general\n%d 1" % (rows * width)
-    return np.asarray(mmread(io.BytesIO(banner + column))).reshape(rows, width)
+    return _read_on_one_thread(BANNER % (rows * width) + column).reshape(rows, width)
+
+
+def _read_on_one_thread(contents: bytes) -> Array:
+    """SciPy would start a thread a core for every piece, which takes longer than parsing it."""
+    from scipy.io import mmread
+
+    with _THREAD_LIMIT_LOCK, _scipy_threads().limit(limits=1):
+        return np.asarray(mmread(io.BytesIO(contents)))
+
+
+@functools.cache
+def _scipy_threads() -> Any:
+    from scipy.io import mminfo
+    from threadpoolctl import ThreadpoolController
+
+    mminfo(io.BytesIO(BANNER % 0 + b"\n"))  # loads the library, so that the controller finds it
+    return ThreadpoolController().select(user_api="scipy")
 
 
 def _marks_in_order(marks: bytes) -> bool:

@@ -89,6 +89,10 @@ def opened(path: Path, progress: Progress | None = None) -> Iterator[Source]:
         gzipped = file.read(2) == b"\x1f\x8b"
         file.seek(0)
         stream = io.BufferedReader(_BoundedGzip(file)) if gzipped else file
+        if gzipped and size < FREE_EXPANSION_BYTES // 16:
+            # Skipping is far quicker than parsing, so a small file that explodes is refused at once.
+            stream.seek(FREE_EXPANSION_BYTES + 1)
+            stream.seek(0)
         max_bytes = max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size) if gzipped else size
         yield Source(path.name, stream, max_bytes, lambda: file.tell() / size, progress or (lambda _: None))
         while gzipped and stream.read(1 << 20):  # gzip's checksum is at the very end

@@ -65,7 +65,7 @@ class Table:
             )
             if not np.isfinite(rows.numbers).all():
                 cause = "a number isn't finite: it is NaN, infinite, or too large for double precision."
-                rows.refuse_any(~np.isfinite(rows.numbers).all(axis=1), cause)
+                rows.refuse_any(np.asarray(~np.isfinite(rows.numbers).all(axis=1)), cause)
             if len(rows.numbers):
                 yield rows
 

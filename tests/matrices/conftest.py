@@ -1,6 +1,12 @@
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def short_pieces(monkeypatch):
+    """So that files of modest size span several."""
+    monkeypatch.setattr("peermv.matrices.lines.PIECE_CHARS", 1 << 17)
+
+
 @pytest.fixture
 def save(tmp_path):
     """Write text or bytes, exactly as given, to a file with this name."""

@@ -1,3 +1,4 @@
+import io
 import itertools
 import re
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -128,3 +130,16 @@ def test_explicit_zeros_stay_stored(save):
 )
 def test_refusals(save, text, cause):
     assert re.search(cause, refusal(load, save("a.mtx", text)))
+
+
+def test_the_fast_way_starts_no_threads_and_restores_the_limit(monkeypatch):
+    def limits(*_):
+        return [
+            pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "scipy"
+        ]
+
+    scipy.io.mmread(io.StringIO(MTX))
+    before = limits()
+    monkeypatch.setattr(scipy.io, "mmread", limits)
+    assert parse_plain("7\n", 1, " ").tolist() == [[1]]
+    assert limits() == before
