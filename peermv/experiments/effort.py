@@ -19,12 +19,13 @@ PEER_BYTES = {"real": 60e6, "emulated": 60e6, "simulated": 0.5e6}
 LOADING_ENTRY_S = 30e-9
 MODEL_MESSAGE_S = 2e-6
 SIMULATED_PEER_S = 5e-3
-SIMULATED_MESSAGE_S = 100e-6
+SIMULATED_MESSAGE_S = 60e-6
 PROCESS_S = 0.4
 REAL_STEP_S = 300e-6
 
 SCATTERING = ("gfsnz", "s-gfsnz", "balanced")  # their fragments all talk to each other
 NEIGHBOURS = 6
+ALL_TO_ALL_PEERS = 64  # among more, sums usually go through a tree
 
 
 class Size(NamedTuple):
@@ -96,7 +97,8 @@ def _cell_seconds(sweep: Sweep, cell: Cell, size: Size) -> float:
     steps = sweep.options.get("iterations") or min(steps, sweep.options.get("maxiter", steps))
     kernels_s = 3 * product_seconds(rows, nnz)
     if cell.world == "simulated":
-        messages = 2 * peers + (halo if cell.exchange == "direct" else 0)
+        sums = 0 if sweep.job == "multiply" else peers * (peers if peers <= ALL_TO_ALL_PEERS else 2)
+        messages = halo + sums if cell.exchange == "direct" else 2 * peers
         return cut_s + SIMULATED_PEER_S * cell.peers + steps * (kernels_s + SIMULATED_MESSAGE_S * messages)
     delay_s = 3 * network.latency_s(0, 1) if network else 0
     upload_s = 12 * nnz / network.submitter.uplink_bytes_per_s if network else 0

@@ -122,6 +122,10 @@ def _draw_panel(axes: "Axes", sweep: Sweep, chart: Chart, measure: str, runs: Se
         )
         ringed = [y if flag else math.nan for y, flag in zip(y_medians, marred, strict=True)]
         axes.plot(x_medians, ringed, "o", markersize=16, fillstyle="none", color="black", transform=shifted)
+    if not axes.containers:
+        axes.text(
+            0.5, 0.5, "No run gave this measure", transform=axes.transAxes, ha="center", color="#444444"
+        )
 
 
 def _position(sweep: Sweep, chart: Chart, group: Sequence[Run]) -> Estimate | None:

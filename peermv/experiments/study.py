@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from peermv.errors import InputError
 from peermv.experiments.settings import Settings, override
 from peermv.experiments.sweep import Sweep, build_sweep
@@ -39,9 +37,8 @@ def read_study(path: Path, assignments: Sequence[str] = ()) -> Study:
         )
         raise InputError(f"{path} doesn't exist. {hint}")
     settings = override(read_toml(path, Settings), assignments)
-    settings = msgspec.structs.replace(settings, title=settings.title or path.stem)
     try:
         sweep = build_sweep(settings, path.absolute().parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return Study(settings.title, settings.description, [sweep])
+    return Study(settings.title or path.stem, settings.description, [sweep])

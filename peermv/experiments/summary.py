@@ -101,7 +101,7 @@ class UnevenAuto(NamedTuple):
     def __str__(self) -> str:
         return (
             f'The {self.setting} "auto" became {" or ".join(self.choices)}, depending on the {self.axis}. '
-            "Differences there come from both."
+            "Comparing those cells mixes the two effects."
         )
 
 

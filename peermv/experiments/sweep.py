@@ -138,7 +138,7 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
     with blaming("figure"):
         charts = [
             plan_chart(asked, levels, measures, measures[:HEADLINE_MEASURES])
-            for asked in figures or [FigureSettings()]
+            for asked in figures or [FigureSettings(title=settings.title)]
         ]
     time_limit_s = parse_seconds(settings.time_limit, "'time_limit'")
     return Sweep(settings, job, levels, found, options, measures, charts, time_limit_s)
@@ -259,6 +259,6 @@ def _check_modelled(job: str, levels: Mapping[str, Sequence[Level]], options: Ma
 def _is_measured(name: str, levels: Mapping[str, Sequence[Level]], options: Mapping[str, Any]) -> bool:
     if name == "predicted_product_seconds":
         return levels["network"] != [""]
-    if name in ("residual", "recoveries"):
+    if name in ("residual", "recoveries", "bytes_sent"):
         return levels["world"] != ["model"]
     return name not in _TRAFFIC or bool(options.get("traffic", True))

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from peermv.experiments.cells import FAILED, OK, Outcome, Run
 from peermv.experiments.findings import GREEDY, HOLDS, REFUTED, UNTESTED
 from peermv.experiments.paper import paper_study
@@ -52,7 +50,6 @@ def test_failed_cells_give_no_verdict():
     assert verdicts(lambda *_: Outcome(FAILED)) == [UNTESTED] * 5
 
 
-@pytest.mark.timeout(400)
 def test_a_small_paper_runs_through(lab):
     report = json.loads(lab.run("--json", "--set", "rows=100", "--set", "seeds=1", source="paper").stdout)
     assert (report["failed"], report["not_converged"]) == (0, 0)

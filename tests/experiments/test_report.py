@@ -71,7 +71,7 @@ def test_the_report_has_the_settings_as_they_ran_and_the_versions(lab):
     lab.run("--set", "seeds=[4]")
     text = (lab.out / "report.html").read_text("utf-8")
     shown = tomllib.loads(html.unescape(re.search("<pre>(.*)</pre>", text, re.DOTALL)[1]))
-    assert shown == tomllib.loads(lab.file.read_text()) | {"seeds": [4], "title": "sweep"}
+    assert shown == tomllib.loads(lab.file.read_text()) | {"seeds": [4]}
     assert np.__version__ in text
 
 

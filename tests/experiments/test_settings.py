@@ -108,6 +108,12 @@ def test_a_dry_run_estimates_and_writes_nothing(lab):
     assert not lab.out.exists()
 
 
+def test_the_default_figure_has_only_what_its_world_measures(lab):
+    lab.write("", job="multiply", worlds="model", networks="lan", title="Mine")
+    (chart,) = read_study(lab.file).sweeps[0].charts
+    assert (chart.title, chart.measures) == ("Mine", ("total_seconds", "seconds", "setup_seconds"))
+
+
 def test_axes_that_are_neither_x_nor_series_become_panels(lab):
     matrices = [f"poisson2d:{size}" for size in range(3, 83)]
     lab.write(matrices=matrices)
