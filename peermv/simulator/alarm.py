@@ -18,6 +18,7 @@ class Alarm:
         self._numbers = itertools.count()  # asyncio's own timers don't keep the order of equal times
         self._wake_s = math.inf
         self._changed = threading.Condition()
+        self._ringing = False  # or about to, which sets the next wake-up too
         self._closed = False
         self._thread = threading.Thread(target=self._keep_watch, name="peermv-alarm", daemon=True)
         self._thread.start()
@@ -26,7 +27,10 @@ class Alarm:
         if self._closed:
             return
         heapq.heappush(self._calls, (due_s, next(self._numbers), callback))
+        if self._ringing:
+            return
         if due_s <= self._loop.time():
+            self._ringing = True
             self._loop.call_soon(self._ring)
         else:
             self._wake_at(due_s)
@@ -39,10 +43,12 @@ class Alarm:
         self._calls.clear()
 
     def _ring(self) -> None:
+        self._ringing = True
         try:
             while self._calls and self._calls[0][0] <= self._loop.time():
                 heapq.heappop(self._calls)[2]()
         finally:
+            self._ringing = False
             if self._calls:
                 self._wake_at(self._calls[0][0])
 

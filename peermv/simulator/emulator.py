@@ -19,6 +19,7 @@ from peermv.simulator.flows import Channel, Flows, Link
 from peermv.simulator.wire import jittered_s, wire_bytes
 
 _REMEMBERED_GAPS = 4096
+_NEGLIGIBLE_S = 1e-9  # rounding
 
 
 class Timers(Protocol):
@@ -49,7 +50,11 @@ class EmulatedLink:
         self._far_downlinks: dict[int, Link] = {}
         self._outgoing: dict[tuple[int, Lane], _Outgoing] = {}
         self._incoming: dict[tuple[int, Lane], Channel] = {}
-        self._sending = Flows(loop.time, self._timers.call_at, self._propagate)
+        # Nothing is due until the latency has passed too, so one wake-up serves for both.
+        slack_s = max(0.0, _least_latency_s(network, host) - network.jitter_s)
+        self._sending = Flows(
+            loop.time, lambda due_s, look: self._timers.call_at(due_s + slack_s, look), self._propagate
+        )
         self._receiving = Flows(loop.time, self._timers.call_at, self._hand_over)
         self._idle = _IdleTime(loop.time())
 
@@ -68,8 +73,12 @@ class EmulatedLink:
         channel = self._incoming.get((host, lane))
         if channel is None:
             channel = self._incoming[host, lane] = Channel(self._downlink, Link(2 * rate))  # never the limit
-        left_s = self._idle.spend(wire_bytes(size_bytes) / rate, self._clock(), uplink_s)
-        self._receiving.add(channel, left_s * rate, deliver)
+        now_s = self._clock()
+        left_s = self._idle.spend(wire_bytes(size_bytes) / rate, now_s, uplink_s)
+        if left_s > _NEGLIGIBLE_S or channel.queue:
+            self._receiving.add(channel, left_s * rate, deliver)
+        else:
+            self._hand_over(now_s, deliver)
 
     def close(self) -> None:
         """Drop what is still held back."""
@@ -84,6 +93,14 @@ class EmulatedLink:
 
     def _hand_over(self, received_s: float, deliver: Callable[[], None]) -> None:
         self._timers.call_at(received_s, deliver)
+
+
+def _least_latency_s(network: Network, host: int) -> float:
+    own = network.host(host)
+    from_site_s = network.site_latencies_s[own.site]
+    return own.last_mile_s + min(
+        from_site_s[other.site] + other.last_mile_s for other in (network.submitter, *network.peers)
+    )
 
 
 class _IdleTime:

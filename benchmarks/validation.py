@@ -1,0 +1,122 @@
+"""The same solves simulated, emulated, and on real peers whose links the kernel and wirefilter shape.
+
+The namespaces need what tests/netns/lab.py lists. Without it, that column stays empty.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+import peermv
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.netns.lab import Lab, missing
+from tests.netns.peers import LabNetwork
+
+NAMESPACE_TARGET, EMULATOR_TARGET, DELAYS_TARGET = 0.15, 0.10, 1.3
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    peers: int
+    matrix: str
+    method: str
+    solver: str
+    iterations: int
+    latency_ms: float
+    bandwidth_mbit: float
+
+    @property
+    def network(self):
+        return f"latency={self.latency_ms}ms,bandwidth={self.bandwidth_mbit}Mbit"
+
+
+CASES = [
+    *(Case("latency", peers, "poisson2d:64", "contiguous", "cg", 50, 20, 100) for peers in (4, 8)),
+    *(Case("bandwidth", peers, "poisson2d:150", "gfsnz", "cg", 20, 4, 5) for peers in (4, 8)),
+    Case("pipelined", 8, "poisson2d:64", "contiguous", "pipecg", 100, 20, 100),
+]
+
+
+def solve_seconds(net, case, repeats):
+    """The median time of a solve, once a short one has opened the connections."""
+    A = peermv.load(case.matrix)
+    b = np.random.default_rng(0).standard_normal(A.shape[0])
+    D = net.distribute(A, method=case.method, products=case.iterations)
+    counts = [3] + [case.iterations] * repeats
+    _, *results = [D.solve(b, case.solver, "jacobi", maxiter=count) for count in counts]
+    assert all(result.iterations == case.iterations and not result.recoveries for result in results)
+    assert D.report()["peers"] == case.peers
+    return statistics.median(result.seconds for result in results)
+
+
+def namespace_seconds(case, repeats):
+    """The time of the solve, and the round trip of a ping between two of the idle hosts."""
+    with Lab() as lab:
+        link = {"delay_s": case.latency_ms / 2e3, "bytes_per_s": case.bandwidth_mbit * 1e6 / 8}
+        submitter, *hosts = (lab.add_host(**link) for _ in range(case.peers + 1))
+        round_trip_s = lab.round_trip_s(submitter, hosts[0])
+        network = LabNetwork(lab, hosts)
+        request = json.dumps([network.entry, asdict(case)])
+        answer = network.start_python(
+            submitter, __file__, "--submit", request, "--repeats", repeats
+        ).stdout.read()
+        if not answer:
+            sys.exit(f"The solve in the namespaces failed:\n{lab.logs()}")
+        return float(answer), round_trip_s
+
+
+def compare(case, repeats):
+    """Print a row of the table, and return whether it meets its targets."""
+    with peermv.simulate(case.peers, case.network) as net:
+        simulated_s = solve_seconds(net, case, 1)
+    with peermv.local(case.peers, case.network, threads=1) as net:
+        emulated_s = solve_seconds(net, case, repeats)
+    met = abs(simulated_s / emulated_s - 1) <= EMULATOR_TARGET
+    row = f"{case.name:10}{case.peers:6}{simulated_s:10.3f} s{emulated_s:10.3f} s{simulated_s / emulated_s - 1:+8.1%}"
+    if not missing():
+        real_s, round_trip_s = namespace_seconds(case, repeats)
+        met &= abs(simulated_s / real_s - 1) <= NAMESPACE_TARGET
+        row += f"{real_s:10.3f} s{simulated_s / real_s - 1:+8.1%}{round_trip_s * 1e3:8.1f} ms"
+    print(row, flush=True)
+    if case.solver == "pipecg":
+        delays = [1e3 * seconds / case.iterations / case.latency_ms for seconds in (simulated_s, emulated_s)]
+        met &= max(delays) <= DELAYS_TARGET
+        print(
+            f"pipecg, one-way delays an iteration: {delays[0]:.2f} simulated, {delays[1]:.2f} emulated "
+            f"(target: at most {DELAYS_TARGET})"
+        )
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1, help="real solves to take the median of")
+    parser.add_argument("--only", choices=sorted({case.name for case in CASES}))
+    parser.add_argument("--submit", help=argparse.SUPPRESS)  # this file, run inside the submitter's namespace
+    options = parser.parse_args()
+    if options.submit:
+        entry, fields = json.loads(options.submit)
+        with peermv.join(entry, wait=fields["peers"], work=False) as net:
+            print(solve_seconds(net, Case(**fields), options.repeats))
+        return
+    print(
+        f"Targets: within {EMULATOR_TARGET:.0%} of the emulator, and {NAMESPACE_TARGET:.0%} of the namespaces."
+    )
+    if missing():
+        print(f"No namespaces: {missing()}.")
+    print(
+        f"{'case':10}{'peers':>6}{'simulated':>12}{'emulated':>12}{'error':>8}{'namespaces':>12}{'error':>8}{'ping':>11}"
+    )
+    met = [compare(case, options.repeats) for case in CASES if options.only in (None, case.name)]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
