@@ -34,14 +34,14 @@ def show(what: str, measured: float, most: float) -> None:
     print(f"  {what:58} {measured:8.4g}  target <= {most:<6g} {'ok' if measured <= most else 'MISSED'}")
 
 
-def best_seconds(*calls: Callable[[], object]) -> list[float]:
-    """Each call's best of interleaved runs. Other load delays long calls more often than short ones."""
+def median_seconds(*calls: Callable[[], object]) -> list[float]:
+    """Each call's median CPU time over interleaved runs. All of them work on this thread alone."""
     seconds = np.empty((15, len(calls)))
     for run, which in np.ndindex(seconds.shape):
-        started = time.perf_counter()
+        started = time.thread_time()
         calls[which]()
-        seconds[run, which] = time.perf_counter() - started
-    return seconds.min(axis=0).tolist()
+        seconds[run, which] = time.thread_time() - started
+    return np.median(seconds, axis=0).tolist()
 
 
 def measure_time() -> None:
@@ -49,7 +49,7 @@ def measure_time() -> None:
     large, small = peermv.load("poisson2d:1000"), peermv.load("poisson2d:316")
     x = np.ones(large.shape[1])
     for method in ("contiguous", *PAPER_METHODS, "balanced"):
-        product_s, large_s, small_s = best_seconds(
+        product_s, large_s, small_s = median_seconds(
             lambda: large @ x, *(partial(peermv.partition, A, 1024, method) for A in (large, small))
         )
         show(f"{method}: in SciPy products", large_s / product_s, 3 if method == "contiguous" else 50)

@@ -13,21 +13,24 @@ class Fragments:
         self.owner = owner
         self.loads = fragment_loads(row_loads, owner, count)
         self.row_counts = np.bincount(owner, minlength=count)
-        self._row_loads = row_loads
+        # Narrowed, so that looking up scattered rows stays in the cache.
+        self._row_loads = row_loads.astype(np.min_scalar_type(row_loads.max()))
         self._rows = np.split(stable_order(owner), np.cumsum(self.row_counts)[:-1])
         self._offers: dict[int, Array] = {}
 
     def offers(self, fragment: int) -> Array:
         """The distinct loads of a fragment's rows, ascending."""
         if fragment not in self._offers:
-            loads = np.sort(self._row_loads.take(self._rows[fragment]))
-            self._offers[fragment] = np.concatenate((loads[:1], loads[1:][loads[1:] != loads[:-1]]))
+            loads = self._row_loads.take(self._rows[fragment])
+            loads.sort(kind="stable")  # a radix sort
+            distinct = (loads[:1], loads[1:][loads[1:] != loads[:-1]])
+            self._offers[fragment] = np.concatenate(distinct, dtype=np.int64)
         return self._offers[fragment]
 
     def move(self, giver: int, taker: int, load: int) -> None:
         """Move a row of this load."""
         rows = self._rows[giver]
-        (matches,) = (self._row_loads.take(rows) == load).nonzero()
+        (matches,) = (self._row_loads.take(rows) == int(load)).nonzero()
         at = matches[0]
         self.owner[rows[at]] = taker
         self._rows[taker] = np.concatenate((self._rows[taker], rows[at : at + 1]))
@@ -38,7 +41,7 @@ class Fragments:
             self.row_counts[fragment] += sign
         if len(matches) == 1:
             self._offers.pop(giver, None)
-        if load not in self._offers.get(taker, ()):
+        if taker in self._offers and not np.count_nonzero(self._offers[taker] == load):
             self._offers.pop(taker, None)
 
 
