@@ -7,13 +7,14 @@ import numpy as np
 
 from peermv.arrays import Array, Csr
 from peermv.errors import InputError
+from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.links import Network, format_bytes
 from peermv.partitioning import Partition
-from peermv.planning.transfers import Links
+from peermv.planning.transfers import PACKET_S, Links
 from peermv.planning.workload import fragment_bytes
 
-_SAME_SPEED = 1.1  # speeds within this ratio differ by no more than two measurements of one
 _MAX_CENTRES = 32
+_PACKETS, _PASSES = 6, 9  # of a typical iteration, on each peer
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,17 @@ class Team:
 
 
 class Pool:
-    """The peers that a job may use."""
+    """The peers that a job may use. With `finish_together`, shares allow for the time of packets."""
 
-    def __init__(self, A: Csr, network: Network, peers: int, capacities: Array | None) -> None:
+    def __init__(
+        self, A: Csr, network: Network, peers: int, capacities: Array | None, finish_together: bool
+    ) -> None:
         self.count = peers
         self._links = Links(network, np.arange(peers))
         self._speed = self._links.speed[:-1]
         self._itemsize = A.dtype.itemsize
+        work_s = product_seconds(A.shape[0], A.nnz, self._itemsize) + vector_seconds(A.shape[0], _PASSES)
+        self._overhead = _PACKETS * PACKET_S / work_s if finish_together else 0.0
         self._capacity = np.full(peers, np.inf) if capacities is None else capacities
         self._limited = capacities is not None
         self._needed = fragment_bytes(A.shape[0], A.nnz, self._itemsize)
@@ -120,14 +125,25 @@ class Pool:
 
     def _team(self, peers: Array, fragments: int) -> Team:
         speed = self._speed[peers]
-        if speed.max() < _SAME_SPEED * speed.min():
-            speed = np.ones(len(peers))
-        shares = _fill(speed, self._capacity[peers] / max(self._needed, 1))
+        shares = _fill(
+            _less_overhead(speed / speed.sum(), self._overhead), self._capacity[peers] / max(self._needed, 1)
+        )
         # Every peer has one fragment. Any more follow the shares, so that equal fragments are spread fairly.
         wanted = np.maximum(shares * fragments - 1, 1e-12)
         extra = np.round(np.cumsum(wanted) / wanted.sum() * (fragments - len(peers)))
         counts = 1 + np.diff(extra, prepend=0).astype(np.int64)
         return Team(np.repeat(peers, counts), np.repeat(shares / counts, counts))
+
+
+def _less_overhead(shares: Array, overhead: float) -> Array:
+    """Shares that end together if each peer also has a fixed `overhead`, given as a part of all the work.
+
+    No share falls below half: where packets cost that much, another cut won't help.
+    """
+    slack = 1 - len(shares) * shares.min()
+    overhead = min(overhead, shares.min() / (2 * slack)) if slack > 1e-9 else 0.0
+    levelled: Array = shares * (1 + len(shares) * overhead) - overhead
+    return levelled
 
 
 def _fill(weights: Array, limits: Array) -> Array:

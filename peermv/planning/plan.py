@@ -77,12 +77,14 @@ def plan_fragments(
     capacities: Sequence[int] | None = None,
     seed: int = 0,
     solving: bool = True,
+    finish_together: bool = False,
     nit: int | None = None,
 ) -> Plan:
     """Cut `A` for the network's hosts 1..peers, and place the fragments. The same call gives the same plan.
 
     `fragments` is a count, "auto", or None for one a peer. `capacities` are the bytes that each peer accepts.
     `solving` says that the products may be a linear solver's, whose iterations a better cut makes fewer.
+    Shares follow speeds exactly, unless `finish_together` takes from a slow peer what its packets cost it.
     """
     rows = A.shape[0]
     products = _whole_number("number of products", products)
@@ -98,7 +100,7 @@ def plan_fragments(
     if capacities is not None and len(capacities) != peers:
         raise InputError(f"Give a capacity for each of the {peers} peers, not {len(capacities)}.")
     limits = None if capacities is None else np.asarray(capacities, dtype=float)
-    pool = Pool(A, network, _whole_number("number of peers", peers), limits)
+    pool = Pool(A, network, _whole_number("number of peers", peers), limits, finish_together)
     search = Search(Job(A, network, products, exchange, solving and rows == A.shape[1], seed, nit), pool)
 
     if not _is_auto(method) and not _is_auto(fragments):
@@ -143,6 +145,8 @@ def _explain(search: Search, network: Network, products: int, peers: int | None,
         choice += f" on {best.layout.count} of {peers} peers"
     job = f"{products:,} product{'s' * (products != 1)} on {network.name} links"
     line = f"{choice}: predicted {format_seconds(best.total_s)} for {job}"
+    if best.iteration_ratio < 0.95:
+        line += f" (its cut should spare a solve {1 - best.iteration_ratio:.0%} of them)"
     rivals = [trial for trial in search.trials if trial is not best and not trial.missing_bytes]
     if not rivals:
         return f"{line}; no other {'cut' if method_free else 'count'} would repay its partitioning time"

@@ -19,6 +19,7 @@ from peermv.planning.solve_model import iteration_seconds
 from peermv.planning.workload import cut_seconds, measuring_seconds, partition_seconds
 
 _CANDIDATES = ("rcm", "balanced", "hypergraph")
+_RCM_ODDS = 2  # it finds an order about every other time, and nothing cheaper tells which
 _RESIZINGS = 8
 _NOTICEABLE = 0.02  # a smaller part of the total is within the model's error
 _WAITING_BOUND = 10  # an iteration this many times its kernel has time for the block preconditioner
@@ -41,6 +42,7 @@ class Trial:
     holders: Array
     layout: Layout
     total_s: float  # distribution and all products
+    iteration_ratio: float  # to those that the team's contiguous cut needs
     missing_bytes: float
 
     @property
@@ -60,7 +62,8 @@ class Search:
 
     def bound_s(self, team: Team) -> float:
         """The total if the team's load were perfectly shared, and its peers swapped next to nothing."""
-        return self._total_s(with_traffic(self._ideal(team), np.ones(len(np.unique(team.holders))), 2))
+        ideal = self._ideal(team)
+        return self._predict(with_traffic(ideal, np.ones(ideal.count), 2))[0]
 
     def could_win(self, forecast_s: float, cost_s: float = 0.0) -> bool:
         if not self.trials or self.best.missing_bytes:
@@ -85,7 +88,8 @@ class Search:
                 return method == "balanced"
             hoped = _forecast(method, ideal, seen)
             cost_s = counting_s + partition_seconds(method, A.shape[0], A.nnz, count, hoped.volume)
-            return self.could_win(0.0, cost_s) and self.could_win(self._total_s(hoped, seen[0]), cost_s)
+            cost_s *= _RCM_ODDS if method == "rcm" else 1
+            return self.could_win(0.0, cost_s) and self.could_win(self._predict(hoped, seen[0])[0], cost_s)
 
         # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
         if ideal.count == 1 or not any(map(repays, _CANDIDATES)):
@@ -129,7 +133,7 @@ class Search:
         else:
             layout = sample_layout(partition, holders.tolist())
         missing_bytes = float(self._pool.overflow_bytes(partition, holders).sum())
-        return Trial(partition, holders, layout, self._total_s(layout, first), missing_bytes)
+        return Trial(partition, holders, layout, *self._predict(layout, first), missing_bytes)
 
     def _ideal(self, team: Team, reached: Partition | None = None) -> Layout:
         """The best balance to hope for. If a cut `reached` much less, one long row may be the cause."""
@@ -141,19 +145,18 @@ class Search:
             nnz[nnz.argmax()] = max(nnz.max(), reached.lower_bound)
         return blank_layout(A, peers, shares * A.shape[0], nnz)
 
-    def _total_s(self, layout: Layout, first: Layout | None = None) -> float:
-        """Distribution and the products. `job.products` is what the team's `first` cut would need."""
-        job = self._job
+    def _predict(self, layout: Layout, first: Layout | None = None) -> tuple[float, float]:
+        """The seconds of distribution and the products, and its iterations over a `first` cut's."""
+        job, ratio = self._job, 1.0
         model = CostModel(layout, job.network)
         if not job.solving:
-            return model.distribute_s() + job.products * model.product_s(job.exchange)
+            return model.distribute_s() + job.products * model.product_s(job.exchange), ratio
         step_s = iteration_seconds(model, "pipecg", "jacobi", job.exchange)
-        products: float = job.products
         waits = step_s > _WAITING_BOUND * (model.multiply_s / model.speed).max()
         if waits and first is not None and first.volume and not job.network.one_machine:
             # Block Jacobi's condition number grows with the coupling that it leaves out.
-            products *= min(max(math.sqrt(layout.volume / first.volume), 0.25), 2.0)
-        return model.distribute_s() + products * step_s
+            ratio = min(max(math.sqrt(layout.volume / first.volume), 0.25), 2.0)
+        return model.distribute_s() + ratio * job.products * step_s, ratio
 
 
 def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
@@ -162,8 +165,8 @@ def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
         return scattered(ideal)
     best = min(seen, key=lambda layout: layout.volume)
     ghosts, neighbours = best.volume / best.count, float(best.messages_in.mean())
-    if method == "rcm":  # strips of a 2-D mesh
-        ghosts, neighbours = min(ghosts, 2 * math.sqrt(ideal.columns)), min(neighbours, 2)
+    if method == "rcm":  # strips of a 2-D mesh, whose two borders are thicker if its rows are longer
+        ghosts, neighbours = min(ghosts, math.sqrt(ideal.nnz.sum())), min(neighbours, 2)
     elif len(seen) > 1 and best.volume > 0.9 * scattered(ideal).volume:  # `rcm` found no structure
         ghosts *= 0.9
     else:  # what it leaves of the traffic of public matrices, give or take a factor of 2

@@ -5,7 +5,7 @@ import pytest
 
 import peermv
 from peermv.links import parse_network
-from peermv.planning import EXCHANGES, predict, predict_solve
+from peermv.planning import EXCHANGES, plan_fragments, predict, predict_solve
 
 
 @pytest.mark.parametrize("exchange", EXCHANGES)
@@ -38,13 +38,13 @@ def test_set_up_products_and_solves(grid, links, method, peers, exchange):
             assert solve.solve_s == pytest.approx(result.seconds, rel=0.25)
 
 
-def test_auto_shares_a_compute_bound_solve_by_speed():
-    A = peermv.load("diffusion2d:300")
+def test_slow_peers_finish_sooner_when_their_shares_allow_for_packets():
+    A, network = peermv.load("diffusion2d:400"), parse_network("latency=20us,speeds=1:0.25")
 
-    def seconds(speeds):
-        with peermv.simulate(8, network=f"speeds={speeds}") as net:
-            D = net.distribute(A, products=1)
-            return D.solve(np.ones(A.shape[0]), "cg", "jacobi", maxiter=20).seconds
+    def seconds(finish_together):
+        plan = plan_fragments(A, network, 4, products=1, finish_together=finish_together)
+        with peermv.simulate(4, network=network) as net:
+            D = net.distribute(A, plan.partition.owner, products=1)
+            return D.solve(np.ones(A.shape[0]), "cg", "jacobi", maxiter=30).seconds
 
-    # Slow peers also handle packets slowly, so the comparison is with equal peers of the same total speed.
-    assert seconds("1:0.25") < 0.75 * seconds("0.25")
+    assert seconds(finish_together=True) < 0.9 * seconds(finish_together=False)

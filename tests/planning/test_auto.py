@@ -66,10 +66,6 @@ def test_auto_sizes_fragments_by_speed_and_a_named_method_does_not(grid):
     assert peermv.partition(grid, 2, speeds=[1, 3]).loads[1] == pytest.approx(0.75 * grid.nnz, rel=0.01)
 
 
-def test_the_noise_in_measured_speeds_is_ignored(grid):
-    assert plan_fragments(grid, parse_network("speeds=1:0.96:1.03"), 6, products=1).partition.rimf < 1.01
-
-
 def test_the_count_follows_the_work_and_the_links(grid):
     def count(A, links):
         plan = plan_fragments(A, parse_network(links), 16, fragments="auto", products=1000)
