@@ -21,9 +21,8 @@ RUN python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))
 COPY README.md ./
 COPY peermv peermv
 COPY docker /opt/peermv
-# With -P the kernels are compiled into the installed package, not into the sources here.
 RUN pip install --quiet --no-deps . \
-    && python -P -c 'from peermv import kernels, solvers; kernels.warm_up(); solvers.warm_up()' \
+    && python /opt/peermv/warm_up.py \
     && chmod -R a+rX /opt/peermv /work
 
 # These folders serve any user id, since `run --user` gives one that has no home.

@@ -1,8 +1,11 @@
 """What the wheel and the sdist hold."""
 
+import ast
+import sys
 import tarfile
 import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from packaging.utils import canonicalize_name
 import peermv
 
 ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 
 @pytest.mark.parametrize("kind", ["wheel", "wheel_from_sdist"])
@@ -37,11 +41,24 @@ def test_the_sdist_can_run_the_tests_and_compose(sdist):
 
 
 def test_every_dependency_is_pinned_within_its_range():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
     pairs = (line.split("==") for line in lines if not line.startswith("#"))
     pins = {canonicalize_name(name): version for name, version in pairs}
-    for group in (project["dependencies"], *project["optional-dependencies"].values()):
+    for group in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()):
         for requirement in map(Requirement, group):
             if requirement.name != "peermv":
                 assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_import_is_a_declared_dependency():
+    imported = set()
+    for source in (ROOT / "peermv").rglob("*.py"):
+        for node in ast.walk(ast.parse(source.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    providers = packages_distributions()
+    outside = imported - sys.stdlib_module_names - {"peermv"}
+    needed = {canonicalize_name(providers.get(name, [name])[0]) for name in outside}
+    assert needed == {Requirement(line).name for line in PROJECT["dependencies"]}
