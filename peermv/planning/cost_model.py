@@ -119,6 +119,8 @@ class CostModel:
         kernel_s = self.multiply_s / self.speed
         ghost_s = kernel_s * layout.received / np.maximum(layout.received + layout.own_columns, 1)
         busy_s = sending_s + np.maximum(kernel_s - ghost_s, reading_s)
+        if links.one_machine:  # the cores do the copying, so no kernel can hide it
+            busy_s += uplink_s + downlink_s
         return busy_s, flight_s, ghost_s + layout.received * entry_s
 
 

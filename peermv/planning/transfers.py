@@ -58,7 +58,7 @@ class Links:
         latency_s = self.latency_s(self.everyone, self.submitter)
         first_byte_s = ready_s + self.packet_s[:-1] + latency_s
         alone_s = first_byte_s + _alone_s(size, np.minimum(self.uplink[:-1], self.downlink[-1]), latency_s)
-        shared_s = _queue_end_s(first_byte_s, size / self.downlink[-1]) + self.packet_s[-1]
+        shared_s = _queue_end_s(first_byte_s, size / self.downlink[-1]) + float(self.packet_s[-1])
         return max(shared_s, _queue_end_s(alone_s, np.full(self.count, self.packet_s[-1])))
 
     def round_trip(self, out_bytes: Array | float, work_s: Array | float, back_bytes: Array | float) -> float:

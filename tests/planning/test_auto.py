@@ -29,7 +29,7 @@ def test_a_local_mesh_stays_contiguous_and_is_never_measured():
 
 def test_reordering_is_bought_only_by_enough_products(shuffle):
     A = shuffle(peermv.load("poisson2d:300"))
-    methods = [plan_fragments(A, LOCAL, 2, products=products).partition.method for products in (1, 5000)]
+    methods = [plan_fragments(A, LOCAL, 2, products=products).partition.method for products in (1, 1000)]
     assert methods == ["contiguous", "rcm"]
 
 

@@ -1,5 +1,6 @@
 """The model against arithmetic, in cases where one term outweighs the rest."""
 
+import msgspec
 import numpy as np
 import pytest
 import scipy.sparse
@@ -61,6 +62,7 @@ def test_degenerate_matrices_have_finite_predictions(shape, density):
     partition = peermv.partition(scipy.sparse.random_array(shape, density=density, rng=0), 3, "contiguous")
     predicted = predict(partition, LOCAL)
     assert all(0 < predicted.product_s[exchange] < np.inf for exchange in EXCHANGES)
+    assert msgspec.json.decode(msgspec.json.encode(predicted), type=type(predicted)) == predicted
 
 
 def test_sums_go_all_to_all_where_a_delay_costs_more_than_packets():
