@@ -109,7 +109,7 @@ class _Column:
         self._job = job
         self._b = b
         self._unit = 1 / power_of_two(largest_part(b))
-        self._b_norm = float(np.linalg.norm(b * self._unit))
+        self._b_norm = _norm(b * self._unit)
         self._last_iteration = job.iterations + job.maxiter
         self._failures: list[tuple[Attempt, str]] = []
         self._zero = self.best = _Candidate(np.zeros(len(b), b.dtype), 1.0 if self._b_norm else 0.0)
@@ -239,5 +239,11 @@ class _Column:
 
     def _relative_norm(self, scratch: Array) -> float:
         scratch *= self._unit
-        norm = float(np.linalg.norm(scratch)) / self._b_norm
+        norm = _norm(scratch) / self._b_norm
         return norm if math.isfinite(norm) else math.inf
+
+
+def _norm(vector: Array) -> float:
+    """Without BLAS, whose threads go on spinning afterwards, on cores that local peers need."""
+    parts = vector.view(np.float64)
+    return math.sqrt(np.einsum("i,i", parts, parts))

@@ -67,11 +67,10 @@ class ConjugateGradients(LinearSolver):
 
     @np.errstate(all="ignore")
     def _whole_x(self) -> Array:
-        x: Array = self._x
         if not self._lag:
-            return x
+            return self._x
         scaling = self._space.scaling
-        x = self._p - (self._r if scaling is None else scaling * self._r)
+        x: Array = self._p - (self._r if scaling is None else scaling * self._r)
         x *= self._lag
         x += self._x
         return x

@@ -92,8 +92,8 @@ class DominantEigensolver(Progress):
         norm = np.abs(self._projected[size : size + 1, :size] @ self._weights)
         self._judge(float(relative_residuals(norm, findings[0, :1])[0]))
         if restart and self.ending is None:
-            kept = findings[2:][findings[2:].any(axis=1)]
-            kept = kept if self._spec.is_complex else kept.real.copy()
+            subspace = findings[2:] if self._spec.is_complex else findings[2:].real
+            kept = subspace[subspace.any(axis=1)]
             cost_s = dense_seconds(len(self._space.row_ids), size, len(kept), self._dtype.itemsize)
             await self._space.compute(cost_s, self._restart, kept)
 

@@ -20,6 +20,8 @@ CHEAP_COPY_ROWS = 50_000
 
 
 class LinearSolver(Progress, ABC):
+    _x: Array
+
     def __init__(self, spec: Linear, space: Space, b: Array) -> None:
         super().__init__(spec)
         self._space = space
