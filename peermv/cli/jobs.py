@@ -35,7 +35,7 @@ def multiply(
     from peermv.cli import running
     from peermv.coordinator.arguments import require_square
 
-    A = running.read_problem(matrix, job).matrix
+    A = running.read_problem(matrix, job, x).matrix
     vectors = np.ones(A.shape[1]) if x is None else peermv.read_vectors(x, rows=A.shape[1])
     if power != 1:
         require_square(A, "A power")
@@ -82,7 +82,6 @@ def solve(
     import numpy as np
 
     from peermv.cli import running
-    from peermv.cli.output import say
     from peermv.coordinator.arguments import require_square
     from peermv.matrices import check_vector_path
     from peermv.planning import expected_products
@@ -98,18 +97,15 @@ def solve(
         from peermv.experiments.convergence_figure import check_figure_path, draw_convergence
 
         check_figure_path(plot)
-    A, carried = running.read_problem(matrix, job)
+    wants_carried = b in (CARRIED, matrix)
+    A, carried = running.read_problem(matrix, job, x0, None if wants_carried else b, rhs=wants_carried)
     rows = require_square(A, "A solve")
-    if b in (CARRIED, matrix):
+    if wants_carried:
         if carried is None:
             raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
         rhs = carried
     elif b is None:
         rhs = A @ np.ones(rows)
-        if carried is not None:
-            say(
-                f"Solving for b = A @ ones. The file also carries a right-hand side: use --b {CARRIED} for that."
-            )
     else:
         rhs = peermv.read_vectors(b, rows=rows)
     start = None if x0 is None else peermv.read_vectors(x0, rows=rows)

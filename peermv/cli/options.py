@@ -61,8 +61,12 @@ class JobOptions:
     )
     wait: Annotated[int | None, Option(min=1, metavar="N", help="Wait until N peers have joined.")] = None
     timeout: Annotated[
-        str, Option(metavar="TIME", help="How long to wait for peers, at the start or when all are gone.")
-    ] = "60s"
+        str | None,
+        Option(
+            metavar="TIME",
+            help="How long to wait for peers, at the start or when all are gone. By default 60s.",
+        ),
+    ] = None
     work: Annotated[bool, Option("--work", help="Also work on others' jobs meanwhile.")] = False
     advertise: Advertise = None
     token_file: TokenFile = None
@@ -108,8 +112,10 @@ def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def seconds(text: str, option: str) -> float:
+def seconds(text: str | None, option: str) -> float | None:
     """A time with a unit, or a bare number of seconds."""
     from peermv.links import parse_seconds
 
+    if text is None:
+        return None
     return parse_seconds(f"{text}s" if text.strip()[-1:].isdigit() else text, option)

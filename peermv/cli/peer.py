@@ -36,6 +36,9 @@ def peer(
         Option(metavar="TIME", help="Give up joining after this long. By default it keeps trying."),
     ] = None,
     token_file: TokenFile = None,
+    quiet: Annotated[
+        bool, Option("--quiet", help="Don't log the joins and losses of other members.")
+    ] = False,
 ) -> None:
     """Run a peer, which works on the jobs of a network until it is stopped.
 
@@ -55,10 +58,7 @@ def peer(
     memory_bytes = None if memory is None else int(parse_bytes(memory, "--memory"))
     if memory_bytes == 0:
         raise InputError("--memory must be above zero, such as 2GB.")
-    offer, timeout_s = (
-        Offer(True, threads, memory_bytes),
-        None if timeout is None else seconds(timeout, "--timeout"),
-    )
+    offer, timeout_s = Offer(True, threads, memory_bytes), seconds(timeout, "--timeout")
     token = find_token(token_file, create=not members)
 
     def on_ready(node: "Node") -> None:
@@ -69,6 +69,7 @@ def peer(
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)
     log.setLevel(logging.INFO)
+    logging.getLogger("peermv.members").disabled = quiet
     listen = listen or (None if members else f"*:{DEFAULT_PORT}")
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(serve(listen, members, token, offer, advertise, timeout_s, on_ready))

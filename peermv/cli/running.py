@@ -18,15 +18,17 @@ from peermv.cli.output import format_table, print_fields, print_json, progress_b
 from peermv.errors import InputError, require_choice
 from peermv.kernels import FORMATS
 from peermv.links import format_bytes, format_seconds, parse_network
-from peermv.matrices import Problem, check_vector_path, load_problem
+from peermv.matrices import Problem, check_vector_path, load, load_problem
 from peermv.planning import EXCHANGES
 from peermv.protocol.token import find_token
 
 REDRAW_EVERY_S = 0.1
 
 
-def read_problem(source: str, job: JobOptions) -> Problem:
-    """Check what can be checked of the options, then read the matrix."""
+def read_problem(
+    source: str, job: JobOptions, *vector_files: str | Path | None, rhs: bool = False
+) -> Problem:
+    """Check what can be checked of the options, then read the matrix and, if `rhs`, what the file carries."""
     _check_place(job)
     require_choice("format", job.format, ("auto", *FORMATS))
     require_choice("exchange", job.exchange, EXCHANGES)
@@ -39,8 +41,13 @@ def read_problem(source: str, job: JobOptions) -> Problem:
         check_writable(job.trace)
     for option, path in (("--out", job.out), ("--trace", job.trace)):
         refuse_overwriting(option, path, source)
+    for path in vector_files:
+        if path and not Path(path).exists():
+            raise InputError(f"{path} doesn't exist. Check its name and folder.")
     with progress_bar(f"Reading {source}") as progress:
-        return load_problem(source, progress=progress)
+        return (
+            load_problem(source, progress=progress) if rhs else Problem(load(source, progress=progress), None)
+        )
 
 
 def refuse_overwriting(option: str, path: Path | None, *inputs: str | Path | None) -> None:

@@ -13,6 +13,7 @@ from peermv.client.local_pool import LocalPool
 from peermv.client.network import Network
 from peermv.client.nodes import Offer, address_towards, member_addresses, start_node
 from peermv.coordinator.arguments import checked_count, checked_number
+from peermv.coordinator.crew import PATIENCE_S
 from peermv.coordinator.options import Setting
 from peermv.errors import InputError, NetworkError
 from peermv.links import LOCAL, format_bytes, format_seconds, parse_network
@@ -30,6 +31,7 @@ FaultsLike = Faults | str | os.PathLike[str] | None
 CONTACT_WITHIN_S = 4.0
 IDLE_PEER_BYTES = 45 * 2**20
 START_WITHIN_S = 60.0
+LOCAL_PATIENCE_S = 5.0  # nobody else can join a private folder, though a frozen peer may wake
 
 
 def local(
@@ -71,7 +73,7 @@ def local(
         setting = Setting(
             world="emulated" if links else "real",
             network=links or LOCAL,
-            patience_s=0.0 if script is None else 30.0,  # nobody else can join a private folder
+            patience_s=LOCAL_PATIENCE_S if script is None else PATIENCE_S,
             shares_cores=count > usable_cores(),
             host_of=lambda peer: pool.number_of(
                 member.pid if (member := node.membership.lookup(peer)) else 0
@@ -85,7 +87,7 @@ def join(
     address: str | Sequence[str],
     token: str | Token | None = None,
     wait: int | None = None,
-    timeout: float = 60.0,
+    timeout: float | None = None,
     work: bool = True,
     *,
     network: LinksLike = None,
@@ -93,14 +95,15 @@ def join(
     advertise: str | None = None,
     threads: int | None = None,
 ) -> Network:
-    """Join a running network through any member, and wait up to `timeout` seconds for `wait` peers.
+    """Join a running network through any member, and wait up to `timeout` seconds (60) for `wait` peers.
 
     The token comes from PEERMV_TOKEN or the user's config folder unless given. This program works on
-    others' jobs too, unless `work` is false. A job that loses every peer waits `timeout` for a new one.
+    others' jobs too, unless `work` is false. A job that loses every peer waits `timeout` for a new one;
+    by default that is 60 seconds if they ended, and 10 minutes if they only fell silent.
     """
     names, secret = member_addresses(address), _token(token, create=False)
-    wanted, timeout_s = checked_count("wait", wait or 0), checked_number("timeout", timeout)
-    setting = _joined_setting(network, timeout_s)
+    wanted, timeout_s = checked_count("wait", wait or 0), _wait_s(timeout)
+    setting = _joined_setting(network, timeout)
     # Who waits for peers may be waiting for the first of them too.
     contact_s = timeout_s if wanted else min(timeout_s, CONTACT_WITHIN_S)
 
@@ -120,7 +123,7 @@ def listen(
     address: str = "*:7700",
     token: str | Token | None = None,
     wait: int | None = None,
-    timeout: float = 60.0,
+    timeout: float | None = None,
     work: bool = True,
     *,
     network: LinksLike = None,
@@ -129,8 +132,8 @@ def listen(
     on_listening: Callable[[str], None] | None = None,
 ) -> Network:
     """Start a new network, and wait up to `timeout` seconds for `wait` peers to join it."""
-    wanted, timeout_s = checked_count("wait", wait or 0), checked_number("timeout", timeout)
-    setting, secret = _joined_setting(network, timeout_s), _token(token, create=True)
+    wanted, timeout_s = checked_count("wait", wait or 0), _wait_s(timeout)
+    setting, secret = _joined_setting(network, timeout), _token(token, create=True)
     with _opening() as (bridge, cleanup):
         node = _start(
             bridge, cleanup, _as_coroutine(start_node, address, secret, Offer(work, threads), advertise)
@@ -176,9 +179,13 @@ def described_links(network: LinksLike) -> Links | None:
     return None if network is None else parse_network(network)
 
 
-def _joined_setting(network: LinksLike, timeout_s: float) -> Setting:
+def _wait_s(timeout: float | None) -> float:
+    return PATIENCE_S if timeout is None else checked_number("timeout", timeout)
+
+
+def _joined_setting(network: LinksLike, timeout: float | None) -> Setting:
     links = described_links(network)
-    return Setting("emulated" if links else "real", links, patience_s=timeout_s)
+    return Setting("emulated" if links else "real", links, patience_s=timeout)
 
 
 def _token(token: str | Token | None, create: bool) -> Token:

@@ -7,15 +7,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
 
 from peermv.arrays import Array
 from peermv.atomic import replacing
 from peermv.client.bridge import Bridge, Call
+from peermv.client.operator import Operator
 from peermv.coordinator import solving, spectra
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import Watchers
@@ -26,72 +25,15 @@ from peermv.errors import InputError, JobError
 from peermv.matrices import check_vector_path, write_vectors
 from peermv.partitioning import Partition
 
-if TYPE_CHECKING:
-    LinearOperator = scipy.sparse.linalg.LinearOperator[Any]
-else:
-    LinearOperator = scipy.sparse.linalg.LinearOperator
-
 T = TypeVar("T")
 Callback = Callable[[int, float], object]
 
 
-class _Operator(LinearOperator):
-    """A, Aᵀ or Aᴴ. It checks a vector before SciPy does, to name what is wrong with it."""
-
-    def __init__(self, matrix: "DistributedMatrix | None", operation: Operation, job: Job) -> None:
-        shape = job.matrix.shape
-        super().__init__(job.matrix.dtype, shape if operation == "plain" else shape[::-1])
-        self._other = matrix  # None on the matrix itself: a cycle would put off freeing it
-        self._operation = operation
-
-    @property
-    def _matrix(self) -> Any:
-        return self if self._other is None else self._other
-
-    def dot(self, x: Any) -> Any:
-        if isinstance(x, scipy.sparse.linalg.LinearOperator) or np.isscalar(x):
-            return super().dot(x)
-        return self._matmat(x)
-
-    def matvec(self, x: Any) -> Any:
-        return self._matmat(x)
-
-    def matmat(self, X: Any) -> Any:
-        return self._matmat(X)
-
-    def _matmat(self, X: Any) -> Array:
-        product: Array = self._matrix._multiply(X, self._operation)
-        return product
-
-    def _rmatmat(self, X: Any) -> Array:
-        product: Array = self._adjoint() @ X
-        return product
-
-    _matvec, _rmatvec = _matmat, _rmatmat
-
-    def _transpose(self) -> Any:
-        return self._flipped("transposed", "adjoint") or _conjugate(self._matrix)
-
-    def _adjoint(self) -> Any:
-        return self._flipped("adjoint", "transposed") or _conjugate(self._matrix)
-
-    def _flipped(self, operation: Operation, other: Operation) -> "_Operator | None":
-        if self._operation == "plain":
-            return _Operator(self._matrix, operation, self._matrix._job)
-        return None if self._operation == other else self._matrix
-
-
-def _conjugate(matrix: LinearOperator) -> Any:
-    return scipy.sparse.linalg.LinearOperator(
-        matrix.shape, lambda x: np.conj(matrix @ np.conj(x)), lambda y: matrix.T @ y, dtype=matrix.dtype
-    )
-
-
-class DistributedMatrix(_Operator):
+class DistributedMatrix(Operator):
     """`D @ x`, `D @ X`, `D.T @ y` and `D.H @ y` go through the coordinator. The other calls run on the peers."""
 
     def __init__(self, network: object, bridge: Bridge, job: Job) -> None:
-        super().__init__(None, "plain", job)
+        super().__init__(job.matrix.dtype, job.matrix.shape)
         self._network = network  # stays open for as long as a matrix uses it
         self._bridge = bridge
         self._job = job
@@ -106,22 +48,11 @@ class DistributedMatrix(_Operator):
     def peers_in_use(self) -> int:
         return self._job.status().peers
 
-    def _multiply(self, x: Any, operation: Operation) -> Array:
-        length = self.shape[operation == "plain"]
-        x = np.asarray(x.toarray() if scipy.sparse.issparse(x) else x)
-        if x.dtype.kind not in "biufc":
-            raise InputError(f"A vector must hold numbers, and this one holds {x.dtype}.")
-        if x.ndim not in (1, 2) or len(x) != length:
-            raise InputError(f"This product needs a vector of length {length:,}, not one of shape {x.shape}.")
-        dtype = np.result_type(self._job.matrix.dtype, x.dtype)
-        if dtype.char not in "fdFD":
-            dtype = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
-        if not x.size:
-            return np.empty((self.shape[operation != "plain"], 0), dtype)
-        vectors = x.astype(dtype, copy=False)
-        if x.ndim == 2 and x.shape[1] == 1:
-            return self._multiply(vectors[:, 0], operation)[:, np.newaxis]
-        return self._perform("multiply", partial(self._job.multiply, vectors, operation))
+    def _product(self, x: Array, transposed: bool, conjugated: bool) -> Array:
+        if conjugated and not transposed:
+            return self._product(x.conj(), False, False).conj()
+        operation: Operation = "adjoint" if conjugated else "transposed" if transposed else "plain"
+        return self._perform("multiply", partial(self._job.multiply, x, operation))
 
     def power(self, x: Any, count: int, *, callback: Callback | None = None) -> Array:
         """A^count x, in double precision."""

@@ -19,6 +19,7 @@ from peermv.protocol.world import PeerId
 log = logging.getLogger("peermv")
 
 WATCH_EVERY_S = 1.0
+PATIENCE_S = 60.0
 LOOK_AGAIN_S = 1.0
 SETTLE_S = 5.0  # when one silent peer is back, the others are likely to be, with their fragments
 UNREACHABLE_BAN_S = 60.0
@@ -76,8 +77,11 @@ class Crew:
     async def recruit_at_least_one(self) -> None:
         clock, started_s = self._site.world.clock, self._site.world.clock()
         await self.recruit()
-        if not self.workers and self.known:
-            log.warning("%s", f"No peer is left. Waiting up to {format_seconds(self._patience_s())} for one.")
+        if not self.workers and self._patience_s():
+            log.warning(
+                "%s",
+                f"There is no peer to work on. Waiting up to {format_seconds(self._patience_s())} for one.",
+            )
         while not self.workers:
             left_s = started_s + self._patience_s() - clock()
             if left_s <= 0:
@@ -88,17 +92,20 @@ class Crew:
         while self._silent and clock() < settled_s:
             await self._site.members.changed(LOOK_AGAIN_S)
             await self.recruit()
+        self._silent.clear()
 
     def _patience_s(self) -> float:
-        """Peers that fell silent may be behind our own broken link, and keep their fragments for the lease."""
-        setting = self._setting
-        if self._silent and not (setting.network and setting.network.one_machine):
-            return max(setting.patience_s, LEASE_S)
-        if self._last_fault and all(
-            self._banned_until_s.get(one.id) == math.inf for one in self._site.workers()
+        """Peers that fell silent may be behind our own broken link, and keep their fragments meanwhile."""
+        members = self._site.workers()
+        if (
+            members
+            and not self._silent
+            and all(self._banned_until_s.get(one.id) == math.inf for one in members)
         ):
-            return 0.0 if self._site.workers() else setting.patience_s
-        return setting.patience_s
+            return 0.0
+        if self._setting.patience_s is not None:
+            return self._setting.patience_s
+        return LEASE_S if self._silent else PATIENCE_S
 
     def _why_empty(self, waited_s: float) -> str:
         if self._last_fault:

@@ -118,6 +118,7 @@ class Job:
                 capacities=[worker.room_bytes for worker in workers],
                 seed=options.seed,
                 solving=options.solving,
+                finish_together=True,
             ),
         )
         planning_s = plan.partition_cost_s + 3 * product_seconds(0, matrix.nnz)  # known only now

@@ -36,7 +36,7 @@ class Watchers:
 class Setting:
     world: Literal["real", "emulated", "simulated"] = "real"
     network: Network | None = None  # measured if not described
-    patience_s: float = 60.0  # how long a job without peers waits for one
+    patience_s: float | None = None  # how long a job without peers waits for one, if the user said
     shares_cores: bool = False  # then moving work between peers gains nothing
     host_of: Callable[[PeerId], int] | None = (
         None  # where a peer is in `network`; by default, in order of use

@@ -32,6 +32,8 @@ T = TypeVar("T")
 Trouble = PeerLostError | RefusedError
 TROUBLE = (PeerLostError, RefusedError)
 
+MOST_SLOWDOWN = 16
+
 
 class Placement:
     layout: Layout
@@ -139,6 +141,9 @@ class Placement:
         idle = [
             worker for worker in self._crew.workers.values() if worker.is_wired and not holdings[worker.id]
         ]
+        network = self.network_of(workers)
+        speeds = {worker: network.host(at + 1).speed for at, worker in enumerate(workers)}
+        workers.sort(key=speeds.__getitem__, reverse=True)  # the first are the leader and the top of the tree
         for worker in workers:
             worker.member = self._site.members.lookup(worker.id) or worker.member
         cost_s = product_seconds(self._matrix.shape[0], 0) * 4
@@ -188,9 +193,10 @@ class Placement:
         number, options = key - self._first_id, self._options
         fragment = self.layout.fragments[number]
         indptr, indices, data = self.layout.compact(number)
-        return Place(
-            key, indptr, indices, data, fragment.own, len(fragment.ghosts), options.format, options.products
-        )
+        # A slow peer's small fragment takes as long as the largest, so a better format repays as well there.
+        partition = self.layout.partition
+        products = options.products * min(max(partition.max_load // max(len(data), 1), 1), MOST_SLOWDOWN)
+        return Place(key, indptr, indices, data, fragment.own, len(fragment.ghosts), options.format, products)
 
     async def _place(self, worker: Worker, request: Place) -> None:
         worker.fragments[request.fragment] = (await self._channel.call(worker.id, request, Placed)).format

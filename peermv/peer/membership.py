@@ -15,14 +15,15 @@ from peermv.protocol.post import Channel
 from peermv.protocol.switchboard import Switchboard
 from peermv.protocol.world import PeerId, World
 
-log = logging.getLogger("peermv")
+log = logging.getLogger("peermv.members")
 
 WATCH_EVERY_S = 3.0
 SPREAD_AFTER_S = 0.02  # changes that come together travel together
 UPKEEP_EVERY_S = 2.5
 UPKEEPS_A_DIGEST = 8
 RECALLS_AN_UPKEEP = 8
-RECALL_FOR_S = {"silent": 3600.0, "crashed": 30.0}
+RECALL_FOR_S = 3600.0
+LONGEST_RECALL_GAP_S = {"silent": 5.0, "crashed": 300.0}  # even a refused connection may be a passing fault
 
 
 def describe(member: Member) -> str:
@@ -46,7 +47,7 @@ class Membership:
         self._on_gone = on_gone
         self._watched: list[PeerId] = []
         self._news: dict[PeerId, Member] = {}
-        self._recall_until_s: dict[PeerId, float] = {}
+        self._recalls: dict[PeerId, tuple[float, float]] = {}  # when it was lost, and when to call next
         self._needs_relay = False
         self._changed = asyncio.Event()
         self._spreading: asyncio.TimerHandle | None = None
@@ -88,7 +89,7 @@ class Membership:
             if not self.roster.merge(member):
                 continue
             if member.condition == "alive":
-                self._recall_until_s.pop(member.id, None)
+                self._recalls.pop(member.id, None)
                 if not was_alive:
                     log.info("joined: %s", describe(member))
             elif was_alive:
@@ -100,8 +101,7 @@ class Membership:
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         if loss != "reset" and (member := self.roster.alive.get(peer)):
             self.merge([replace(member, condition=loss)])
-            if loss in RECALL_FOR_S:
-                self._recall_until_s[peer] = self._world.clock() + RECALL_FOR_S[loss]
+            self._recalls[peer] = self._world.clock(), 0.0
 
     def on_message(self, source: PeerId, message: Changes | Digest | Table) -> None:
         if isinstance(message, Changes):
@@ -141,11 +141,18 @@ class Membership:
             if upkeeps % UPKEEPS_A_DIGEST == 0:
                 for peer in self.roster.successors()[:1]:
                     self._channel.send(peer, Digest(self.roster.digest(self.own)))
-            for peer in list(self._recall_until_s)[:RECALLS_AN_UPKEEP]:
-                until_s = self._recall_until_s.pop(peer)
-                if self._world.clock() < until_s:
-                    self._recall_until_s[peer] = until_s
-                    self._recall(peer)
+            self._recall_those_due()
+
+    def _recall_those_due(self) -> None:
+        now_s = self._world.clock()
+        due = [peer for peer, (_, due_s) in self._recalls.items() if due_s <= now_s]
+        for peer in due[:RECALLS_AN_UPKEEP]:
+            lost_s, _ = self._recalls.pop(peer)
+            member = self.roster.gone.get(peer)
+            if member and member.condition in LONGEST_RECALL_GAP_S and now_s - lost_s < RECALL_FOR_S:
+                gap_s = min((now_s - lost_s) / 2, LONGEST_RECALL_GAP_S[member.condition])
+                self._recalls[peer] = lost_s, now_s + gap_s
+                self._recall(peer)
 
     def close(self) -> None:
         if self._spreading is not None:

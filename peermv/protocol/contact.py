@@ -55,5 +55,6 @@ class Contact:
 
     def verdict(self) -> Loss | None:
         if self.closed and self.waited(LIMIT_AFTER_CLOSE_S):
-            return "crashed" if self.answered else "silent"
+            # One that can be dialed has crashed only if it refuses the dial. Otherwise its link may be down.
+            return "crashed" if self.answered and self.address is None else "silent"
         return "silent" if self.waited(SILENCE_LIMIT_S) else None

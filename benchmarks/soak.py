@@ -1,0 +1,53 @@
+"""Seeded fault schedules in the simulator. Every one must end in a right answer.
+
+python benchmarks/soak.py                 2,000 schedules
+python benchmarks/soak.py --seed 17       replay one, with the peers' log
+"""
+
+import argparse
+import logging
+import os
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.recovery.schedules import run_schedule
+
+
+def attempt(seed):
+    try:
+        return run_schedule(seed)
+    except Exception as error:
+        print(f"FAILED, replay with `python benchmarks/soak.py --seed {seed}`: {error!r}", flush=True)
+        return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    if options.seed is not None:
+        logging.basicConfig(level=logging.INFO, format="%(message)s")
+        print(run_schedule(options.seed, describe=print))
+        return 0
+    started_s = time.monotonic()
+    with ProcessPoolExecutor(options.processes, initializer=logging.disable) as pool:
+        outcomes = list(pool.map(attempt, range(options.first, options.first + options.count), chunksize=5))
+    passed = [outcome for outcome in outcomes if outcome]
+    print(
+        f"{len(passed)} passed, {len(outcomes) - len(passed)} failed in {time.monotonic() - started_s:.0f} s, "
+        f"with {sum(one['faults'] for one in passed):,} fault events, "
+        f"{sum(one['recoveries'] for one in passed):,} recoveries "
+        f"and {sum(one['rebalances'] for one in passed):,} rebalances"
+    )
+    return len(passed) < len(outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,119 @@
+"""Two or three switchboards in virtual time, on links that misbehave."""
+
+import asyncio
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from peermv.protocol.in_memory import InMemoryTransport
+from peermv.protocol.messages import Member
+from peermv.protocol.streams import CHUNK_BYTES, WINDOW_BYTES
+from peermv.protocol.switchboard import Switchboard
+from peermv.protocol.world import Lane, World
+from peermv.simulator.loop import VirtualLoop
+
+
+class End:
+    def __init__(self, name, hub, loses, relay=None):
+        self.received, self.losses, self.bytes_sent = [], [], 0
+        transport = InMemoryTransport(hub, f"{name}:1")
+        deliver = transport.send
+
+        def send(peer, address, lane, frames):
+            self.bytes_sent += sum(map(len, frames))
+            return loses(name, peer) or deliver(peer, address, lane, frames)
+
+        transport.send = send
+        world = World(transport, None, asyncio.get_running_loop().time, random.Random(0))
+        self.board = Switchboard(name, world, self, 2**30)
+        self.board.directory = SimpleNamespace(
+            lookup=lambda peer: Member(peer, f"{peer}:1", "", 0, True), own_relay=lambda: relay
+        )
+        self.board.start()
+
+    def on_parts(self, source, header, buffers, uplink_s):
+        self.received.append((bytes(header), [bytes(buffer) for buffer in buffers]))
+
+    def on_lost(self, peer, loss):
+        self.losses.append((peer, loss))
+
+
+def in_virtual_time(coroutine):
+    loop = VirtualLoop()
+    try:
+        return loop.run_until_complete(coroutine)
+    finally:
+        loop.close()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_messages_arrive_once_and_in_order_though_packets_are_lost(seed):
+    async def run():
+        rng, hub = random.Random(seed), {}
+        a, b = (End(name, hub, lambda *_: rng.random() < 0.1) for name in "ab")
+        sizes = [0, 1, 1000, CHUNK_BYTES - 3, CHUNK_BYTES, 3 * CHUNK_BYTES + 1]
+        sent = [
+            (b"%03d" % number, [rng.randbytes(size) for size in rng.sample(sizes, 2)]) for number in range(30)
+        ]
+        for header, frames in sent:
+            a.board.send("b", header, frames, Lane.BULK, None)
+        await asyncio.sleep(300)
+        assert (b.received == sent, a.losses) == (True, [])
+
+    in_virtual_time(run())
+
+
+def test_a_receiver_that_gives_no_credit_gets_one_window():
+    async def run():
+        hub = {}
+        a, _ = (End(name, hub, lambda source, _: source == "b") for name in "ab")
+        a.board.send("b", b"x", [bytes(10 * WINDOW_BYTES)], Lane.BULK, None)
+        await asyncio.sleep(10)
+        assert WINDOW_BYTES <= a.bytes_sent < 1.1 * WINDOW_BYTES
+
+    in_virtual_time(run())
+
+
+@pytest.mark.parametrize("mute", "ab")
+def test_a_cut_in_either_direction_is_a_loss(mute):
+    async def run():
+        hub = {}
+        a, _ = (End(name, hub, lambda source, _: source == mute) for name in "ab")
+        a.board.watch("b", 1.0)
+        await asyncio.sleep(10)
+        assert a.losses == []
+        await asyncio.sleep(6)
+        assert a.losses == [("b", "silent")]
+
+    in_virtual_time(run())
+
+
+def test_peers_that_cannot_reach_each_other_go_through_a_third():
+    async def run():
+        hub = {}
+        a, b, _ = (End(name, hub, lambda *pair: set(pair) == {"a", "b"}, relay="c") for name in "abc")
+        a.board.send("b", b"there", [bytes(2 * WINDOW_BYTES)], Lane.BULK, None)
+        await asyncio.sleep(10)
+        b.board.send("a", b"back", [], Lane.CONTROL, None)
+        await asyncio.sleep(30)
+        assert ([one[0] for one in b.received + a.received], a.losses + b.losses) == ([b"there", b"back"], [])
+
+    in_virtual_time(run())
+
+
+def test_a_peer_learns_that_it_was_given_up_and_messages_were_dropped():
+    async def run():
+        hub, cut = {}, []
+        a, b = (End(name, hub, lambda *_: bool(cut)) for name in "ab")
+        a.board.send("b", b"first", [], Lane.CONTROL, None)
+        await asyncio.sleep(5)
+        cut.append(True)
+        a.board.send("b", b"dropped", [], Lane.CONTROL, None)
+        await asyncio.sleep(20)
+        cut.clear()
+        a.board.send("b", b"third", [], Lane.CONTROL, None)
+        await asyncio.sleep(5)
+        assert ([one[0] for one in b.received], b.losses) == ([b"first", b"third"], [("a", "reset")])
+
+    in_virtual_time(run())

@@ -1,0 +1,83 @@
+"""Faults and unequal peers in virtual time, where every figure repeats."""
+
+import numpy as np
+import pytest
+
+import peermv
+from tests.recovery.schedules import run_schedule
+
+A = peermv.load("poisson2d:100")
+B = np.cos(np.arange(A.shape[0]) ** 2.0)
+LINKS = "latency=5ms,bandwidth=1Gbit"
+
+
+def solve(peers, network=LINKS, faults=None, matrix=A, method="contiguous", **options):
+    b = np.cos(np.arange(matrix.shape[0]) ** 2.0)
+    with peermv.simulate(peers, network, faults=faults) as net:
+        D = net.distribute(matrix, method, products=1 if method != "auto" else 300)
+        result = D.solve(b, "cg", "jacobi", **options)
+        assert result.converged, result.reason
+        return D.report()
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_schedule_of_faults_ends_in_a_right_answer(seed):
+    """Replay one with `python benchmarks/soak.py --seed N`."""
+    assert run_schedule(seed)["seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("faults", "most_extra_s"),
+    [("crash 1 at 0.5s; crash 1 at 1.5s; crash 1 at 2.5s", 2), ("crash 7 at 1s", 2), ("stall 1 at 1s", 20)],
+)
+def test_a_recovery_redoes_little(faults, most_extra_s):
+    calm, disturbed = solve(8), solve(8, faults=faults)
+    assert disturbed["recoveries"] >= 1
+    assert calm["iterations"] <= disturbed["iterations"] <= 1.25 * calm["iterations"]
+    assert disturbed["seconds"] < calm["seconds"] + most_extra_s
+
+
+@pytest.mark.parametrize(
+    "faults", ["disconnect 4 at 1s", "stall 2 at 1s for 8s", "cut peer 1 from peer 2 at 1s for 5min"]
+)
+def test_what_passes_or_has_a_way_round_is_no_death(faults):
+    assert solve(4, faults=faults)["recoveries"] == 0
+
+
+def test_a_long_transfer_on_a_slow_link_is_no_death():
+    report = solve(3, "latency=100ms,bandwidth=100kbit", rtol=0.1)
+    assert (report["setup_seconds"] > 50, report["recoveries"]) == (True, 0)
+
+
+def test_a_submitter_whose_link_drops_for_minutes_finds_its_fragments_in_place():
+    report = solve(4, faults="cut submitter at 1s for 8min")
+    assert report["seconds"] > 480
+    assert (report["peers_at_end"], "fragment" in report["bytes_by_kind"]) == (4, False)
+
+
+def test_after_the_lease_the_job_ends_with_its_best_x():
+    with peermv.simulate(4, LINKS, faults="cut submitter at 1s for 1h") as net:
+        result = net.distribute(A, "contiguous").solve(B, "cg", "jacobi")
+    assert (result.converged, 600 < result.seconds < 630, result.residual < 0.5) == (False, True, True)
+
+
+def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():
+    large = peermv.load("diffusion2d:200")
+    equal, unequal = (
+        solve(8, f"latency=10us,bandwidth=10Gbit,speeds={speeds}", matrix=large, method="auto", rtol=1e-2)
+        for speeds in ("0.0625", "0.1:0.025")
+    )
+    assert unequal["seconds"] < 1.15 * equal["seconds"]
+
+
+@pytest.mark.parametrize("method", ["auto", "gfsnr"])
+def test_newcomers_are_taken_in_when_that_pays(method):
+    slow, large = "latency=10us,bandwidth=10Gbit,speeds=0.01", peermv.load("diffusion2d:150")
+    faults = "crash 3 at 0.1s; join 3 at 1s"
+    alone, helped = (solve(4, slow, script, large, method) for script in ("crash 3 at 0.1s", faults))
+    assert (helped["rebalances"] >= 1, helped["peers_at_end"]) == (True, 4)
+    assert helped["seconds"] < 0.6 * alone["seconds"]
+
+
+def test_newcomers_are_left_out_when_latency_is_the_cost():
+    assert solve(4, faults="join 4 at 0.1s")["rebalances"] == 0

@@ -1,0 +1,81 @@
+"""Whole jobs in one event loop, with no socket."""
+
+import asyncio
+import random
+import socket
+import time
+
+import numpy as np
+import pytest
+import zmq
+
+import peermv
+from peermv.coordinator import solving
+from peermv.coordinator.options import JobOptions, Setting
+from peermv.peer.compute import RealCompute
+from peermv.peer.node import Node, PeerSettings
+from peermv.protocol.in_memory import InMemoryTransport
+from peermv.protocol.world import World
+
+A = peermv.load("diffusion2d:15")
+
+
+@pytest.fixture
+async def form(monkeypatch):
+    monkeypatch.setattr(socket, "socket", None)
+    monkeypatch.setattr(zmq, "Context", None)
+    hub, nodes = {}, []
+
+    async def form_network(*memory_bytes):
+        for number, memory in enumerate(memory_bytes):
+            world = World(
+                InMemoryTransport(hub, f"n{number}:1"), RealCompute(), time.monotonic, random.Random(number)
+            )
+            nodes.append(Node(world, PeerSettings(True, 1, memory, "here", 0)))
+            nodes[-1].start()
+            if number:
+                await nodes[-1].join([f"n{number - 1}:1"])
+        for node in nodes:
+            assert await node.wait_for_workers(len(nodes) - 1, 30)
+        return nodes
+
+    yield form_network
+    for node in nodes:
+        await node.close()
+    monkeypatch.undo()
+
+
+async def solve_on(node):
+    job = await node.submit(A, JobOptions(products=10), Setting(patience_s=0))
+    result = await job.perform("solve", lambda: solving.solve(job, A @ np.ones(225)))
+    np.testing.assert_allclose(result.x, 1, rtol=1e-5)
+    return job
+
+
+async def test_a_job_runs_and_is_freed(form):
+    submitter, *workers = await form(*[10**9] * 12)
+    job = await solve_on(submitter)
+    assert job.report()["peers"] == 11
+    assert [len(node.worker.assignments) for node in [submitter, *workers]] == [0] + [1] * 11
+    job.close()
+    await asyncio.sleep(0.05)
+    assert not any(node.worker.reserved_bytes for node in workers)
+
+
+async def test_memory_caps_shape_the_fragments(form):
+    submitter, small, large = await form(10**9, 10_000, 10**9)
+    await solve_on(submitter)
+    assert small.worker.reserved_bytes <= 10_000 < large.worker.reserved_bytes
+
+
+async def test_missing_memory_is_stated(form):
+    submitter, *_ = await form(10**9, 10_000, 10_000)
+    with pytest.raises(peermv.InputError, match=r"\d kB"):
+        await solve_on(submitter)
+
+
+async def test_a_long_computation_leaves_the_loop_free():
+    computing = asyncio.create_task(RealCompute().run(1.0, time.sleep, 0.5))
+    await asyncio.sleep(0.01)
+    assert not computing.done()
+    await computing
