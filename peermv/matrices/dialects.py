@@ -163,7 +163,7 @@ def _is_one_column(rows: list[str], separator: str, header: str, first_line: int
     if not split:
         return True
     # "a,b" and "a, b" name two columns. "Loads, second run" is a title.
-    if re.search(r"^,|\S,\S|^\S+, \S+$" if separator == "," else r"\S\s+\S", header.strip()):
+    if re.search(r"^,|,\S|^\S+ *, +\S+$" if separator == "," else r"\S\s+\S", header.strip()):
         return False
     # A short last row proves nothing: the file may be cut.
     if any(separator not in row.strip() for row in rows[:-1]) or any(map(NEVER_TWO_CELLS.search, split)):

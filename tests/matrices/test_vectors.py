@@ -76,7 +76,8 @@ def test_spellings_of_a_vector(save, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["a,b\n1,2\n3,4\n", "a, b\n1,2\n3,4\n", "1 2\n3 4\n", "1;2\n3;4\n", "1, 2\n3, 4\n"]
+    "text",
+    ["a,b\n1,2\n3,4\n", "a, b\n1,2\n3,4\n", "a ,b \n1,2\n3,4\n", "1 2\n3 4\n", "1;2\n3;4\n", "1, 2\n3, 4\n"],
 )
 def test_spellings_of_a_block(save, text):
     assert read_vectors(save("x.csv", text)).tolist() == [[1, 2], [3, 4]]
