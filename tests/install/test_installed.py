@@ -38,7 +38,7 @@ class Environment:
     """A new virtual environment. Root obeys no permissions, so its commands run as another user."""
 
     def __init__(self, python, folder):
-        self._folder = folder
+        self._folder, self._source = folder, None
         self._user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.getuid() == 0 else {}
         self._variables = {"PATH": os.defpath, "HOME": str(folder / "home"), "LANG": "C.UTF-8"}
         (folder / "home").mkdir(mode=0o555)
@@ -58,11 +58,14 @@ class Environment:
         return copy / executable.relative_to(prefix)
 
     def install(self, source):
+        if source == self._source:
+            return
         pip = self.bin / "python", "-m", "pip", "--quiet"
         output("chmod", "-R", "u+w", self.bin.parent)
         output(*pip, "uninstall", "--yes", "peermv")
         output(*pip, "install", "-c", ROOT / "constraints.txt", source, cwd=self._folder)
         output("chmod", "-R", "a+rX,a-w", self.bin.parent)
+        self._source = source
 
     def work_folder(self):
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -80,7 +83,7 @@ def environment(request):
         yield Environment(request.param, Path(name))
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "repository"])
+@pytest.mark.parametrize("source", ["sdist", "repository", "wheel"])
 def test_the_main_job_runs(environment, source, request):
     environment.install(request.getfixturevalue(source))
     folder = environment.work_folder()
