@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import gc
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 MEMORY_BYTES = 16 * 10**9  # that each simulated peer accepts
 REJOIN_DELAY_S = 5.0
+ALLOCATIONS_A_COLLECTION = 100_000
 
 
 class SimulatedCluster:
@@ -39,7 +41,8 @@ class SimulatedCluster:
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run `coroutine` on the submitter's host until it ends."""
         task = self.loop.create_task(coroutine, context=self.hosts[0].process.context.copy())
-        result: T = self.loop.run_until_complete(task)
+        with _rare_collections():
+            result: T = self.loop.run_until_complete(task)
         return result
 
     def host_of(self, peer: PeerId) -> int:
@@ -97,3 +100,17 @@ class SimulatedCluster:
 
         if (event := next(events, None)) is not None:
             self.loop.call_at(start_s + event.at_s, strike, event, context=contextvars.Context())
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Packets in flight outlive Python's young generations, and would keep setting off full collections."""
+    thresholds = gc.get_threshold()
+    if not 0 < thresholds[0] < ALLOCATIONS_A_COLLECTION:
+        yield
+        return
+    gc.set_threshold(ALLOCATIONS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
