@@ -8,6 +8,8 @@ import math
 import threading
 from collections.abc import Callable
 
+SHORTEST_SLEEP_S = 100e-6  # waking through the thread takes about this long, so shorter waits poll
+
 
 class Alarm:
     """Runs callbacks on the loop, in the order of their times. A thread wakes the loop when one is due."""
@@ -27,12 +29,7 @@ class Alarm:
         if self._closed:
             return
         heapq.heappush(self._calls, (due_s, next(self._numbers), callback))
-        if self._ringing:
-            return
-        if due_s <= self._loop.time():
-            self._ringing = True
-            self._loop.call_soon(self._ring)
-        else:
+        if not self._ringing:
             self._wake_at(due_s)
 
     def close(self) -> None:
@@ -53,6 +50,10 @@ class Alarm:
                 self._wake_at(self._calls[0][0])
 
     def _wake_at(self, due_s: float) -> None:
+        if due_s - self._loop.time() < SHORTEST_SLEEP_S:
+            self._ringing = True
+            self._loop.call_soon(self._ring)
+            return
         with self._changed:
             if due_s < self._wake_s:
                 self._wake_s = due_s

@@ -30,9 +30,9 @@ def emulated(network, messages):
         links = [EmulatedLink(parse_network(network), host, VirtualTimers(loop)) for host in range(9)]
 
         def send(index, source, destination, lane, size):
-            def arrive(uplink_s):
+            def arrive(waybill):
                 links[destination].arrive(
-                    source, lane, size, uplink_s, lambda: times.update({index: loop.time()})
+                    source, lane, size, waybill, lambda: times.update({index: loop.time()})
                 )
 
             links[source].depart(destination, lane, size, arrive)
@@ -95,14 +95,22 @@ def test_jitter_keeps_the_order_of_a_lane():
 
 
 async def test_in_real_time_nothing_comes_early_or_out_of_order_and_closing_ends_the_thread():
-    loop, threads = asyncio.get_running_loop(), threading.active_count()
-    link, arrivals = EmulatedLink(parse_network("latency=5ms,jitter=2ms"), 0), asyncio.Queue()
+    loop, threads, arrivals = asyncio.get_running_loop(), threading.active_count(), asyncio.Queue()
+    sender, receiver = (EmulatedLink(parse_network("latency=5ms,jitter=2ms"), host) for host in range(2))
+
+    def send(number):
+        def arrive(waybill):
+            receiver.arrive(0, Lane.CONTROL, 100, waybill, lambda: arrivals.put_nowait((number, loop.time())))
+
+        sender.depart(1, Lane.CONTROL, 100, arrive)
+
     start_s = loop.time()
     for number in range(50):
-        link.depart(1, Lane.CONTROL, 100, lambda _, number=number: arrivals.put_nowait((number, loop.time())))
+        send(number)
     numbers, times = zip(*[await arrivals.get() for _ in range(50)], strict=True)
     assert list(numbers) == list(range(50)) and times[0] >= start_s + 0.003
-    link.depart(1, Lane.CONTROL, 100, arrivals.put_nowait)
-    link.close()
+    send(50)
+    sender.close()
+    receiver.close()
     await asyncio.sleep(0.02)
     assert arrivals.empty() and threading.active_count() <= threads
