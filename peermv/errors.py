@@ -16,7 +16,7 @@ class NetworkError(Error):
 
 
 class AddressError(NetworkError, InputError):
-    """What is at an address can't be used: nothing answers, it has another token or version, or the port is taken."""
+    """Nothing answers at an address, what does has another token or version, or the port is taken."""
 
 
 class JobError(Error):

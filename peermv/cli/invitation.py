@@ -43,4 +43,4 @@ def _reachable_at(address: str) -> list[str]:
         for one in map(addresses.numeric_host, hosts)
         if one and not (one.is_loopback or one.is_link_local)
     ]
-    return [addresses.join_address(str(one), port) for one in usable[:4] or ["127.0.0.1"]]
+    return [addresses.join_address(one, port) for one in [*map(str, usable[:4])] or ["127.0.0.1"]]

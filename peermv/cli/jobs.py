@@ -60,7 +60,7 @@ def solve(
         str | None,
         Option(
             metavar="FILE",
-            help=f"One or more right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
+            help=f"Right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
         ),
     ] = None,
     x0: Annotated[Path | None, Option(metavar="FILE", help="Start from this x.")] = None,

@@ -86,7 +86,8 @@ class JobOptions:
         str | None,
         Option(
             metavar="SCRIPT",
-            help="For local or simulated peers: 'crash 3 at 2s; join 1 at 5s', 'lifetime=10min', or a TOML file.",
+            help="For local or simulated peers: 'crash 3 at 2s; join 1 at 5s', 'lifetime=10min', "
+            "or a TOML file.",
         ),
     ] = None
     per_peer: Annotated[bool, Option("--per-peer", help="Also print each peer's time and traffic.")] = False

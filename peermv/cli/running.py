@@ -41,9 +41,9 @@ def read_problem(
         check_writable(job.trace)
     for option, path in (("--out", job.out), ("--trace", job.trace)):
         refuse_overwriting(option, path, source)
-    for path in vector_files:
-        if path and not Path(path).exists():
-            raise InputError(f"{path} doesn't exist. Check its name and folder.")
+    for name in vector_files:
+        if name and not Path(name).exists():
+            raise InputError(f"{name} doesn't exist. Check its name and folder.")
     with progress_bar(f"Reading {source}") as progress:
         return (
             load_problem(source, progress=progress) if rhs else Problem(load(source, progress=progress), None)

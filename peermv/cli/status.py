@@ -66,4 +66,5 @@ def _describe(report: dict[str, Any]) -> str:
     if not report["jobs"]:
         return f"{text}\n\nNo jobs."
     keys = ["id", "submitter", "rows", "peers", "activity", "iterations", "residual", "recoveries"]
-    return f"{text}\n\n{format_table(['job', *keys[1:]], [[job[key] for key in keys] for job in report['jobs']])}"
+    jobs = [[job[key] for key in keys] for job in report["jobs"]]
+    return f"{text}\n\n{format_table(['job', *keys[1:]], jobs)}"

@@ -30,7 +30,7 @@ Callback = Callable[[int, float], object]
 
 
 class DistributedMatrix(Operator):
-    """`D @ x`, `D @ X`, `D.T @ y` and `D.H @ y` go through the coordinator. The other calls run on the peers."""
+    """`D @ x`, `D @ X`, `D.T @ y` and `D.H @ y` go through the coordinator. Other calls stay on the peers."""
 
     def __init__(self, network: object, bridge: Bridge, job: Job) -> None:
         super().__init__(job.matrix.dtype, job.matrix.shape)
@@ -72,8 +72,9 @@ class DistributedMatrix(Operator):
     ) -> SolveResult:
         """Solve A x = b until ‖b − A x‖ ≤ rtol ‖b‖. `b` may have many columns.
 
-        Without convergence the result holds the best x, and `reason` says why. `callback(iteration, residual)`
-        is called in this thread, a little behind the peers. `checkpoint` names a file that keeps the current x.
+        Without convergence the result holds the best x, and `reason` says why.
+        `callback(iteration, residual)` is called in this thread, a little behind the peers.
+        `checkpoint` names a file that keeps the current x.
         """
         path = None if checkpoint is None else Path(checkpoint)
         if path is not None:
@@ -95,7 +96,7 @@ class DistributedMatrix(Operator):
         maxiter: int | None = None,
         callback: Callback | None = None,
     ) -> EigenResult:
-        """`k` extreme eigenpairs of a symmetric or Hermitian matrix (3 by default), or another's dominant one."""
+        """`k` extreme eigenpairs of a Hermitian matrix (3 by default), or any other's dominant pair."""
         call = partial(spectra.eigen, self._job, k=k, which=which, rtol=rtol, maxiter=maxiter)
         result = self._perform("eigen", call, callback)
         self._keep(result, "values", "residuals", "converged", "iterations", "reason")

@@ -30,7 +30,7 @@ class Peer:
 
 
 class Network:
-    """This program's place in a network of peers. `peermv.local`, `join`, `simulate` and `on_dask` give one."""
+    """A program's place among peers. `peermv.local`, `join`, `listen`, `simulate` and `on_dask` give one."""
 
     def __init__(self, bridge: Bridge, node: Node, setting: Setting, cleanup: ExitStack) -> None:
         self._bridge = bridge

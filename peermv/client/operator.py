@@ -27,7 +27,7 @@ class Operator(LinearOperator):  # type: ignore[misc]
 
     def matmat(self, X: Any) -> Array:
         rows, columns = self.shape
-        x = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X)
+        x = np.asarray(scipy.sparse.csr_array(X).toarray() if scipy.sparse.issparse(X) else X)
         if x.dtype.kind not in "biufc":
             raise InputError(f"A vector must hold numbers, and this one holds {x.dtype}.")
         if x.ndim not in (1, 2) or len(x) != columns:

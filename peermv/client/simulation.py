@@ -71,6 +71,6 @@ class _SimulationThread:
         self.cluster.loop.call_soon_threadsafe(function, context=context)
 
     def stop(self) -> None:
-        self.call_soon(lambda: [job.close() for job in list(self.cluster.submitter.jobs.values())])
+        self.call_soon(self.cluster.submitter.close_jobs)  # ends a call that another thread is making
         self._calls.put(None)
         self._thread.join()

@@ -13,7 +13,7 @@ ROUNDING_MARGIN = 8
 
 
 async def drop_faulty_peers(matrix: Csr, placement: Placement, star: Star, world: World) -> bool:
-    """Probe every fragment, expel the holders of those that answer wrongly, and say whether there were any."""
+    """Probe every fragment, expel the holders of those that answer wrongly, and say if there were any."""
     rng = np.random.default_rng(world.rng.getrandbits(64))
     dtype = np.result_type(matrix.dtype, np.float64)
     for _ in range(PROBES):

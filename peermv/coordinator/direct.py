@@ -1,4 +1,4 @@
-"""Supervising a solver that runs on the peers: checkpoints in the background, and a rollback after trouble."""
+"""Supervising a solver on the peers: checkpoints in the background, and a rollback after trouble."""
 
 import asyncio
 import itertools

@@ -22,7 +22,7 @@ def selection(ids: Array) -> Selection:
 def _groups(owner: Array, count: int, index_type: type) -> list[Array]:
     """For each owner, the positions that it owns, ascending."""
     in_order = bool(np.all(owner[1:] >= owner[:-1]))
-    order = (
+    order: Array = (
         np.arange(len(owner), dtype=index_type)
         if in_order
         else np.argsort(owner, kind="stable").astype(index_type)

@@ -1,7 +1,7 @@
 """Keeping every fragment on a living worker.
 
-Any trouble ends the epoch. The next one moves the lost fragments whole, since a new cut would change the block
-preconditioner, and wires the workers anew. Messages of an ended epoch are ignored everywhere.
+Any trouble ends the epoch. The next one moves the lost fragments whole, since a new cut would change the
+block preconditioner, and wires the workers anew. Messages of an ended epoch are ignored everywhere.
 """
 
 import asyncio
@@ -219,7 +219,7 @@ class Placement:
                 )
 
     def _reassign(self) -> int:
-        """Give each fragment without a holder to the worker that would finish first. Returns what didn't fit."""
+        """Give each orphan to the worker that would finish first. Returns the bytes that didn't fit."""
         workers = self._crew.workers
         if not workers:
             return sum(map(self.bytes_of, range(len(self.holders))))

@@ -183,7 +183,7 @@ class Rebalancer:
         return Move(layout, [workers[holder].id for holder in holders], restarts)
 
     def _shift_whole_fragments(self, workers: list[Worker], rates: Array) -> list[int]:
-        """The user's own cut stays as it is: fragments go from the last worker to finish, while that helps."""
+        """A cut that the user chose stays. Fragments leave the last worker to finish, while that helps."""
         placement, weights = self._placement, _weights(self._placement.layout.partition)
         position = {worker.id: at for at, worker in enumerate(workers)}
         holders = np.array([position.get(peer, 0) for peer in placement.holders])

@@ -25,10 +25,15 @@ class Outcome:
 
 class Runner(Protocol):
     matrix: Csr
-    partition: Partition
-    network: Network  # described or measured; host 0 is the submitter
     exchange: str
     seed: int
+
+    @property
+    def partition(self) -> Partition: ...
+
+    @property
+    def network(self) -> Network:
+        """Described or measured. Host 0 is the submitter."""
 
     async def iterate(self, spec: Spec, inputs: dict[str, Array], state: State) -> Outcome:
         """Run a solver to its end, through any loss of peers. `inputs` are vectors that it only reads.

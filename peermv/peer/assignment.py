@@ -93,7 +93,7 @@ class Assignment:
             self._requests.put_nowait(letter)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
-        """Messages to a lost neighbour are dropped, so it could wait for ever, even if our own run is over."""
+        """Messages to a lost neighbour are dropped, so it could wait for ever, even after our own run."""
         if self._share and any(one.member.id == peer for one in self._share.wire.neighbours):
             self.channel.send(self.coordinator, m.Failure("neighbour", "" if loss == "reset" else peer))
 

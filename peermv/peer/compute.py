@@ -1,4 +1,4 @@
-"""Real computation: short work in the event loop, and long work in a thread, so that the peer keeps answering."""
+"""Real computation: short work in the event loop, and long work in a thread, so the peer still answers."""
 
 import asyncio
 import threading

@@ -86,10 +86,13 @@ class Node:
             raise
         return job
 
-    async def close(self) -> None:
-        """Leave: the others are told, so they needn't wait out a silence."""
+    def close_jobs(self) -> None:
         for job in list(self.jobs.values()):
             job.close()
+
+    async def close(self) -> None:
+        """Leave: the others are told, so they needn't wait out a silence."""
+        self.close_jobs()
         self.worker.close()
         for task in self._tasks:
             task.cancel()

@@ -38,7 +38,7 @@ class Piece(NamedTuple):
 
 def cut_into_chunks(header: bytes, frames: Sequence[Frame], uplink_s: float | None) -> Iterator[Piece]:
     """The parts of a long message, end to end, in chunks that are views of them."""
-    parts = [memoryview(header), *map(memoryview, frames)]
+    parts = [memoryview(part) for part in (header, *frames)]
     kind, sizes = Kind.HEAD, tuple(len(part) for part in parts)
     slices: list[Frame] = []
     filled = 0

@@ -64,8 +64,9 @@ def find_token(file: Path | None = None, *, create: bool = False) -> Token:
         return Token.parse(path.read_text("utf-8-sig", errors="replace"), f"The text in {path}")
     except FileNotFoundError:
         raise InputError(
-            f"Joining a network needs its token, and there is none in {path}. Run `peermv token` on a member, "
-            f"then paste its answer into `peermv token --set` here, or set {ENVIRONMENT_VARIABLE}."
+            f"Joining a network needs its token, and there is none in {path}. "
+            "Run `peermv token` on a member, then paste its answer into `peermv token --set` here, "
+            f"or set {ENVIRONMENT_VARIABLE}."
         ) from None
     except OSError as error:
         raise InputError(

@@ -204,7 +204,7 @@ class ZmqTransport:
         peer, lane = words[0], Lane[words[1]]
         host = addresses.numeric_host(str(frame.get("Peer-Address"))) if self._curve else None
         self._inbound.pop(self._identity_of.get((peer, lane), b""), None)
-        self._inbound[identity] = _Inbound(peer, lane, int(frame.get(zmq.SRCFD)), host and str(host))
+        self._inbound[identity] = _Inbound(peer, lane, int(frame.get(zmq.SRCFD)), str(host) if host else None)
         self._identity_of[peer, lane] = identity
 
     def _send_back(self, peer: PeerId, lane: Lane, frames: Sequence[Frame]) -> bool:
