@@ -16,7 +16,7 @@ Args = TypeVarTuple("Args")
 
 
 class Space(Protocol):
-    """One holder's rows of a square matrix. Vectors are contiguous, one-dimensional and in double precision."""
+    """One holder's rows of a square matrix. Vectors are contiguous, 1-D and in double precision."""
 
     size: int  # rows of the whole matrix
     row_ids: Array  # which of them are here
