@@ -42,7 +42,8 @@ def main():
     passed = [outcome for outcome in outcomes if outcome]
     print(
         f"{len(passed)} passed, {len(outcomes) - len(passed)} failed "
-        f"in {time.monotonic() - started_s:.0f} s, with {sum(one['faults'] for one in passed):,} fault events, "
+        f"in {time.monotonic() - started_s:.0f} s, "
+        f"with {sum(one['faults'] for one in passed):,} fault events, "
         f"{sum(one['recoveries'] for one in passed):,} recoveries "
         f"and {sum(one['rebalances'] for one in passed):,} rebalances"
     )

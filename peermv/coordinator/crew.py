@@ -18,10 +18,10 @@ from peermv.protocol.world import PeerId
 
 log = logging.getLogger("peermv")
 
-WATCH_EVERY_S = 1.0
+PROBES_A_SECOND = 200  # a large crew is watched less often
 PATIENCE_S = 60.0
 LOOK_AGAIN_S = 1.0
-SETTLE_S = 5.0  # when one silent peer is back, the others are likely to be, with their fragments
+SETTLE_S = 8.0  # when one silent peer is back, the others are likely to be, with their fragments
 UNREACHABLE_BAN_S = 60.0
 ACCUSATIONS_TO_BAN = 2
 
@@ -60,6 +60,7 @@ class Crew:
         self._accusations: Counter[PeerId] = Counter()
         self._silent: dict[PeerId, None] = {}
         self._last_fault = ""
+        channel.watch_every_s = self._watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
 
     def strangers(self) -> list[Member]:
         now_s = self._site.world.clock()
@@ -149,7 +150,7 @@ class Crew:
         worker.is_wired = bool(opened.fragments)
         self.workers[member.id] = self.known[member.id] = worker
         self._silent.pop(member.id, None)
-        self._site.post.switchboard.watch(member.id, WATCH_EVERY_S)
+        self._site.post.switchboard.watch(member.id, self._watch_every_s)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         if loss != "reset" and self.dismiss(peer) and loss == "silent":
@@ -159,7 +160,7 @@ class Crew:
         """Take a peer out of the crew. It may be recruited again."""
         if self.workers.pop(peer, None) is None:
             return False
-        self._site.post.switchboard.unwatch(peer, WATCH_EVERY_S)
+        self._site.post.switchboard.unwatch(peer, self._watch_every_s)
         return True
 
     def expel(self, peer: PeerId, because: str) -> None:

@@ -191,11 +191,13 @@ class Direct:
 
     def _gap_s(self, network: Network, peers: int) -> float:
         size_bytes = max(self._snapshot.size_bytes, 2 * 8 * self._size)
-        cost_s = size_bytes / self._copy_bytes_per_s
+        hosts = [network.host(number) for number in range(1, peers + 1)]
+        slowdown = 1 / min(1.0, *(host.speed for host in hosts))
+        cost_s = size_bytes / self._copy_bytes_per_s * max(1.0, slowdown / peers)
         if not network.one_machine:
-            slowest_uplink = min(network.host(host).uplink_bytes_per_s for host in range(1, peers + 1))
+            slowest_uplink = min(host.uplink_bytes_per_s for host in hosts)
             cost_s = max(
                 cost_s, size_bytes / min(network.host(0).downlink_bytes_per_s, peers * slowest_uplink)
             )
         gap_in_costs = max(SHORTEST_GAP_IN_COSTS, GAP_IN_COSTS * 0.5**self._ledger.recoveries)
-        return max(SHORTEST_GAP_S, gap_in_costs * (cost_s + peers * MESSAGE_COST_S))
+        return max(SHORTEST_GAP_S, gap_in_costs * (cost_s + max(peers, slowdown) * MESSAGE_COST_S))

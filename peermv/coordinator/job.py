@@ -179,6 +179,9 @@ class Job:
             self.matrix, self._star, self._world.compute, self.steps, spec, inputs, state
         )
 
+    def begin_column(self, x: Array, number: int) -> None:
+        self.steps.block = x, number
+
     async def drop_faulty_peers(self) -> bool:
         try:
             return await audit.drop_faulty_peers(self.matrix, self._placement, self._star, self._world)

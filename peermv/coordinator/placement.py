@@ -62,11 +62,13 @@ class Placement:
         self._options = options
         self._first_id = 0  # fragments of different cuts have different ids
         self._is_ready = False
+        self._displaced: set[int] = set()
 
     def assign(self, layout: Layout, holders: list[PeerId]) -> None:
         if self.holders and layout is not self.layout:
             self._first_id += len(self.holders)
         self.layout, self.holders, self._is_ready = layout, holders, False
+        self._displaced.clear()
 
     def formats(self) -> list[str]:
         return sorted({name for worker in self.shares for name in worker.fragments.values()})
@@ -236,8 +238,11 @@ class Placement:
             return True
 
         for number, peer in enumerate(self.holders):
-            if not give(number, peer) and not give(number, held_by.get(number, "")):
+            # A peer that is back with the fragment saves sending it to the one that was to take it over.
+            first = held_by.get(number, peer) if number in self._displaced else peer
+            if not give(number, first) and not give(number, peer):
                 orphans.append(number)
+                self._displaced.add(number)
         network = self.network_of(list(workers.values()))
         speeds = {peer: network.host(position + 1).speed for position, peer in enumerate(workers)}
         missing_bytes = 0

@@ -20,7 +20,7 @@ from peermv.errors import InputError
 from peermv.kernels.cost import product_seconds
 from peermv.links import Network
 from peermv.partitioning import Partition
-from peermv.planning import plan_fragments, predict
+from peermv.planning import plan_fragments, predict, predict_solve
 from peermv.protocol.world import PeerId, World
 from peermv.solvers import Spec, specs
 
@@ -34,6 +34,8 @@ MARGIN = 1.5  # of the gain over the cost, since both are guesses
 FIXED_COST_S = 0.1
 ROW_WEIGHT = 5  # a row's share of the vector work, in matrix entries
 RESTART_COST = 0.5  # of the iterations made, when a solver loses its history
+
+Cut = tuple[Partition, list[int]]  # and the holder of each fragment
 
 
 @dataclass(frozen=True)
@@ -168,9 +170,12 @@ class Rebalancer:
             holders = self._shift_whole_fragments(workers, rates)
         loads = np.bincount(holders, _weights(partition), len(workers))
         gain_s = slowest_s - float(np.max(loads / rates))
-        cost_s = (
-            FIXED_COST_S + (await compute.run_slow(0.0, predict, partition, network, holders)).distribute_s
+        positions = {worker.id: at for at, worker in enumerate(workers)}
+        before = old, [positions.get(peer, 0) for peer in placement.holders]
+        predicted_gain_s, moving_s = await compute.run_slow(
+            0.0, _predict, network, before, (partition, holders)
         )
+        gain_s, cost_s = min(gain_s, predicted_gain_s), FIXED_COST_S + moving_s
         restarts = recuts and self._spec.preconditioner == "block" and isinstance(self._spec, specs.Linear)
         cost_s += restarts * RESTART_COST * made * step_s
         if gain_s < SMALLEST_GAIN * step_s or gain_s * remaining < MARGIN * cost_s:
@@ -199,6 +204,14 @@ class Rebalancer:
                 break
             holders[number] = np.argmin(finishes)
         return [int(holder) for holder in holders]
+
+
+def _predict(network: Network, before: Cut, after: Cut) -> tuple[float, float]:
+    """The gain in an iteration once messages count, which more peers add to, and the time of the move."""
+    old_s, new_s = (
+        predict_solve(cut, network, 1, holders=holders).iteration_s for cut, holders in (before, after)
+    )
+    return old_s - new_s, predict(after[0], network, after[1]).distribute_s
 
 
 def _weights(partition: Partition) -> Array:

@@ -1,7 +1,7 @@
 """Following a call's iterations across runs: counting them, passing them on, and keeping x on disk."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from peermv.arrays import Array
 from peermv.coordinator.options import Watchers
@@ -17,8 +17,7 @@ class Steps:
         self.made = 0  # in the whole call, redone ones included
         self.residual = math.nan
         self.watchers = watchers
-        # Places the x of the column being solved into the x of the whole call.
-        self.whole_x: Callable[[Array], Array] = lambda x: x
+        self.block: tuple[Array, int] | None = None  # the x of all columns, and which is being solved
         self._world = world
         self._offset = 0
         self._made_before = 0
@@ -48,6 +47,10 @@ class Steps:
         """Write x, with long enough gaps that writing takes a small share of the time."""
         if (path := self.watchers.checkpoint) is not None:
             started_s = self._world.clock()
-            await self._world.compute.run_slow(0.0, write_vectors, path, self.whole_x(x))
+            if self.block is not None:
+                column, (block, number) = x, self.block
+                x = block.copy()
+                x[:, number] = column
+            await self._world.compute.run_slow(0.0, write_vectors, path, x)
             cost_s = self._world.clock() - started_s
             self._write_at_s = started_s + max(SHORTEST_WRITE_GAP_S, WRITE_GAP_IN_COSTS * cost_s)

@@ -78,7 +78,8 @@ def _read_owners(path: Path) -> Array:
         raise InputError(
             f"The method {str(path)!r} is neither an existing file of owners nor module:function."
         )
-    return read_vectors(path)
+    owners = read_vectors(path)
+    return owners.ravel() if 1 in owners.shape else owners  # on one line, or in one column
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from peermv.protocol.world import PeerId, World
 
 log = logging.getLogger("peermv.members")
 
-WATCH_EVERY_S = 3.0
+WATCH_EVERY_S = 4.0
 SPREAD_AFTER_S = 0.02  # changes that come together travel together
 UPKEEP_EVERY_S = 2.5
 UPKEEPS_A_DIGEST = 8

@@ -13,7 +13,7 @@ from peermv.protocol.world import PeerId, World
 log = logging.getLogger("peermv")
 
 MOST_JOBS = 1024
-WATCH_EVERY_S = 3.0
+WATCH_EVERY_S = 5.0
 INQUIRE_EVERY_S = 30.0
 # How long fragments outlive their submitter. A silent one may be behind a link that comes back.
 KEEP_FOR_S = {"silent": LEASE_S, "crashed": 3.0, "left": 0.0}

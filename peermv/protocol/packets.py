@@ -5,7 +5,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
-from peermv.protocol.world import Frame, Lane
+from peermv.protocol.world import Frame, Lane, Waybill
 
 VERSION = 1
 
@@ -44,7 +44,7 @@ class Envelope(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     via: Id = ""  # the relay that passed it on
     stamp_s: float | None = None  # a probe's time of sending, echoed in its answer
     sizes: tuple[Number, ...] = ()
-    uplink_s: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | None = None  # set behind an emulated link
+    waybill: Waybill | None = None  # set behind an emulated link
 
 
 class Preamble(msgspec.Struct, array_like=True):

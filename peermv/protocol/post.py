@@ -13,13 +13,12 @@ from peermv.protocol.messages import Failure, Message, Place, Wire, kind_of
 from peermv.protocol.packets import MalformedError
 from peermv.protocol.streams import LARGEST_CONTROL_BYTES
 from peermv.protocol.switchboard import Switchboard
-from peermv.protocol.world import Frame, Lane, PeerId, Shaper, World
+from peermv.protocol.world import Frame, Lane, PeerId, Shaper, Waybill, World
 
 Answer = TypeVar("Answer", bound=Message)
 
 NETWORK_CHANNEL = ""
 ENVELOPE_BYTES = 50
-CALL_WATCH_S = 1.0
 
 
 class PeerLostError(Exception):
@@ -76,7 +75,7 @@ class Post:
         self._on_unknown_job = on_unknown_job
 
     def on_parts(
-        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], uplink_s: float | None
+        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], waybill: Waybill | None
     ) -> None:
         try:
             letter, shared_bytes = self.codec.decode(header, buffers)
@@ -88,12 +87,12 @@ class Post:
             self._on_unknown_job(source, letter)
             return
         size_bytes = ENVELOPE_BYTES + len(header) + sum(map(len, buffers)) + shared_bytes
-        if channel.shaper is None or uplink_s is None:
+        if channel.shaper is None or waybill is None:
             channel.deliver(source, letter, size_bytes)
         else:
             deliver = partial(channel.deliver, source, letter, size_bytes)
             lane = lane_for(letter, size_bytes)
-            channel.shaper.arrive(channel.hosts.get(source, 0), lane, size_bytes, uplink_s, deliver)
+            channel.shaper.arrive(channel.hosts.get(source, 0), lane, size_bytes, waybill, deliver)
 
     def _refuse_malformed(self, source: PeerId, outside: Outside, cause: str) -> None:
         """Whoever waits on this message learns that it can't be read."""
@@ -123,6 +122,7 @@ class Channel:
         self.epoch = 0
         self.handler = handler
         self.shaper = shaper
+        self.watch_every_s = 1.0  # for a peer that owes an answer
         self.hosts: dict[PeerId, int] = {}  # each peer's number in the emulated network
         self._post = post
         self._meter = meter
@@ -148,14 +148,15 @@ class Channel:
         """Send a request and wait for its answer, for as long as the peer lives."""
         number = next(self._post.call_numbers)
         call = self._calls[number] = _Call(peer, asyncio.get_running_loop().create_future())
-        self._post.switchboard.watch(peer, CALL_WATCH_S)
+        every_s = self.watch_every_s
+        self._post.switchboard.watch(peer, every_s)
         try:
             self._post_letter(peer, Letter(self.job, self.epoch, message, call=number))
             del message  # a fragment is freed as it is acknowledged
             answer = await call.answer
         finally:
             del self._calls[number]
-            self._post.switchboard.unwatch(peer, CALL_WATCH_S)
+            self._post.switchboard.unwatch(peer, every_s)
         if isinstance(answer, expected):
             return answer
         if not isinstance(answer, Failure):

@@ -15,7 +15,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.protocol.packets import Envelope, Kind, MalformedError
-from peermv.protocol.world import Frame
+from peermv.protocol.world import Frame, Waybill
 
 LARGEST_CONTROL_BYTES = 64 * 1024
 CHUNK_BYTES = 256 * 1024
@@ -32,11 +32,11 @@ class Piece(NamedTuple):
     body: bytes
     frames: Sequence[Frame]
     size_bytes: int
-    uplink_s: float | None
+    waybill: Waybill | None
     sizes: tuple[int, ...] = ()
 
 
-def cut_into_chunks(header: bytes, frames: Sequence[Frame], uplink_s: float | None) -> Iterator[Piece]:
+def cut_into_chunks(header: bytes, frames: Sequence[Frame], waybill: Waybill | None) -> Iterator[Piece]:
     """The parts of a long message, end to end, in chunks that are views of them."""
     parts = [memoryview(part) for part in (header, *frames)]
     kind, sizes = Kind.HEAD, tuple(len(part) for part in parts)
@@ -49,10 +49,10 @@ def cut_into_chunks(header: bytes, frames: Sequence[Frame], uplink_s: float | No
             slices.append(taken)
             filled += len(taken)
             if filled == CHUNK_BYTES:
-                yield Piece(kind, b"", slices, filled, uplink_s, sizes)
+                yield Piece(kind, b"", slices, filled, waybill, sizes)
                 kind, sizes, slices, filled = Kind.CHUNK, (), [], 0
     if slices:
-        yield Piece(kind, b"", slices, filled, uplink_s, sizes)
+        yield Piece(kind, b"", slices, filled, waybill, sizes)
 
 
 class Outgoing:

@@ -15,18 +15,19 @@ from peermv.protocol.greeter import Greeter
 from peermv.protocol.messages import Member
 from peermv.protocol.packets import VERSION, Envelope, Kind, MalformedError, decode_envelope, encode_envelope
 from peermv.protocol.streams import LARGEST_CONTROL_BYTES, Outgoing, Piece, cut_into_chunks
-from peermv.protocol.world import Frame, Lane, PeerId, World
+from peermv.protocol.world import Frame, Lane, PeerId, Waybill, World
 
 log = logging.getLogger("peermv")
 
-STALLED_TICKS = 2
+STALLED_TICKS = 5
+LANES = tuple(Lane)
 DIRECT_RETRY_TICKS = 20
 REMEMBERED_LOSSES = 1000
 
 
 class Listener(Protocol):
     def on_parts(
-        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], uplink_s: float | None
+        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], waybill: Waybill | None
     ) -> None: ...
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None: ...
@@ -72,15 +73,15 @@ class Switchboard:
     # Sending
 
     def send(
-        self, peer: PeerId, header: bytes, frames: Sequence[Frame], lane: Lane, uplink_s: float | None
+        self, peer: PeerId, header: bytes, frames: Sequence[Frame], lane: Lane, waybill: Waybill | None
     ) -> None:
         contact = self._contacts.get(peer) or self._meet(peer)
         size_bytes = len(header) + sum(map(len, frames))
         waiting = contact.outgoing[lane].waiting
         if size_bytes > LARGEST_CONTROL_BYTES:
-            waiting.extend(cut_into_chunks(header, frames, uplink_s))
+            waiting.extend(cut_into_chunks(header, frames, waybill))
         else:
-            waiting.append(Piece(Kind.MESSAGE, header, frames, size_bytes, uplink_s))
+            waiting.append(Piece(Kind.MESSAGE, header, frames, size_bytes, waybill))
         self._flush(contact, lane)
 
     def _flush(self, contact: Contact, lane: Lane) -> None:
@@ -89,7 +90,7 @@ class Switchboard:
             number, piece = taken
             self._packets_numbered += 1
             envelope = self._envelope(contact, piece.kind, lane, number, stream.attempt)
-            envelope.body, envelope.sizes, envelope.uplink_s = piece.body, piece.sizes, piece.uplink_s
+            envelope.body, envelope.sizes, envelope.waybill = piece.body, piece.sizes, piece.waybill
             self._transmit(contact, contact.via, lane, [encode_envelope(envelope), *piece.frames])
 
     def _envelope(self, contact: Contact, kind: Kind, lane: Lane, number: int, attempt: int) -> Envelope:
@@ -200,12 +201,12 @@ class Switchboard:
             self._signal(contact, Kind.ACK, contact.via)
         if envelope.kind is Kind.MESSAGE:
             # Copied, so that its arrays are writable and their own.
-            self._listener.on_parts(contact.peer, envelope.body, [*map(bytearray, frames)], envelope.uplink_s)
+            self._listener.on_parts(contact.peer, envelope.body, [*map(bytearray, frames)], envelope.waybill)
             return
         contact.note_life()  # chunks flow on credit, so a long transfer proves that we are heard
         if parts := stream.assemble(envelope, frames, self._largest_message_bytes):
             self._signal(contact, Kind.ACK, contact.via)  # lets the sender free its arrays
-            self._listener.on_parts(contact.peer, parts[0].data, parts[1:], envelope.uplink_s)
+            self._listener.on_parts(contact.peer, parts[0].data, parts[1:], envelope.waybill)
 
     def on_rejected(self, address: str) -> None:
         self.greeter.on_rejected(address)
@@ -271,6 +272,8 @@ class Switchboard:
             contact.closed = True
             contact.unanswered_ticks = max(1, contact.unanswered_ticks)
             self._probe_all_routes(contact)
+            if contact.outgoing[Lane.BULK].in_flight:
+                self._probe(contact, Lane.BULK, "")
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
@@ -293,12 +296,12 @@ class Switchboard:
             self._lose(contact, loss)
             return
         due = contact.quiet_ticks * TICK_S > min(self._watched.get(contact.peer, ()), default=IDLE_LIMIT_S)
-        for lane, stream in zip(Lane, contact.outgoing, strict=True):
+        for lane, stream in zip(LANES, contact.outgoing, strict=True):
             if stream.in_flight:
                 stream.stalled_ticks += 1
                 due |= contact.quiet_ticks >= STALLED_TICKS
                 # The lane may have lost its last packets while the other shows life.
-                if stream.stalled_ticks % (2 * STALLED_TICKS) == 0:
+                if stream.stalled_ticks % (STALLED_TICKS + 1) == 0:
                     self._probe(contact, lane, contact.via)
         if due or contact.unanswered_ticks:
             contact.unanswered_ticks += 1

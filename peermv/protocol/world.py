@@ -8,7 +8,9 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Protocol, TypeAlias, TypeVar, TypeVarTuple
+from typing import Annotated, Protocol, TypeAlias, TypeVar, TypeVarTuple
+
+import msgspec
 
 from peermv.links import Network
 from peermv.protocol.shared_memory import SharedMemory
@@ -18,6 +20,8 @@ Args = TypeVarTuple("Args")
 
 PeerId: TypeAlias = str
 Frame: TypeAlias = bytes | memoryview
+Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+Waybill: TypeAlias = tuple[Seconds, Seconds]  # time on an emulated uplink, and the sender's clock on release
 
 
 class Lane(IntEnum):
@@ -83,11 +87,11 @@ class Compute(Protocol):
 class Shaper(Protocol):
     """One host's emulated link, for the messages of one job."""
 
-    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[float], None]) -> None:
-        """Call `send(seconds spent on the uplink)` when the message's last byte would reach `host`."""
+    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[Waybill], None]) -> None:
+        """Call `send` when the message may really leave for `host`, with a waybill for its `arrive`."""
 
     def arrive(
-        self, host: int, lane: Lane, size_bytes: int, uplink_s: float, deliver: Callable[[], None]
+        self, host: int, lane: Lane, size_bytes: int, waybill: Waybill, deliver: Callable[[], None]
     ) -> None:
         """Call `deliver` when a message from `host` has passed this host's downlink too."""
 

@@ -1,7 +1,10 @@
 """Real messages held back as a slower network would hold them. It needs no privileges.
 
-The sender plays its uplink and the latency, and the receiver its downlink. On a real path the bytes pass both
+The sender plays its uplink, and the receiver its downlink. On a real path the bytes pass both
 links at once, so the receiver charges only what its downlink could not have taken in while they were sent.
+
+The real message leaves halfway through the latency, and the receiver waits out what is left of it. So its
+time in the queues of a busy machine passes inside the emulated delay, instead of adding to it.
 """
 
 import asyncio
@@ -13,13 +16,14 @@ from collections.abc import Callable
 from typing import Protocol
 
 from peermv.links import Network
-from peermv.protocol.world import Lane
+from peermv.protocol.world import Lane, Waybill
 from peermv.simulator.alarm import Alarm
 from peermv.simulator.flows import Channel, Flows, Link
 from peermv.simulator.wire import jittered_s, wire_bytes
 
 _REMEMBERED_GAPS = 4096
 _NEGLIGIBLE_S = 1e-9  # rounding
+_CLOCK_DRIFT = 1e-4  # the most that two machines' clocks gain on each other
 
 
 class Timers(Protocol):
@@ -29,12 +33,28 @@ class Timers(Protocol):
 
 
 class _Outgoing(Channel):
-    __slots__ = ("arrival_s", "latency_s", "sent_s")
+    __slots__ = ("latency_s", "released_s", "sent_s")
 
     def __init__(self, uplink: Link, downlink: Link, latency_s: float) -> None:
         super().__init__(uplink, downlink)
         self.latency_s = latency_s
-        self.sent_s = self.arrival_s = -math.inf  # of the previous message
+        self.sent_s = self.released_s = -math.inf  # of the previous message
+
+
+class _Incoming(Channel):
+    __slots__ = ("arrival_s", "heard_s", "latency_s", "offset_s")
+
+    def __init__(self, downlink: Link, latency_s: float) -> None:
+        super().__init__(downlink, Link(2 * downlink.bytes_per_s))  # the second is never the limit
+        self.latency_s = latency_s
+        self.arrival_s = self.heard_s = -math.inf  # of the previous message
+        self.offset_s = math.inf  # from the sender's clock to ours, as the quickest message showed it
+
+    def lateness_s(self, released_s: float, now_s: float) -> float:
+        """How much longer than the quickest a real message was on its way."""
+        self.offset_s = min(self.offset_s + _CLOCK_DRIFT * (now_s - self.heard_s), now_s - released_s)
+        self.heard_s = now_s
+        return now_s - released_s - self.offset_s
 
 
 class EmulatedLink:
@@ -49,16 +69,16 @@ class EmulatedLink:
         self._downlink = Link(network.host(host).downlink_bytes_per_s)
         self._far_downlinks: dict[int, Link] = {}
         self._outgoing: dict[tuple[int, Lane], _Outgoing] = {}
-        self._incoming: dict[tuple[int, Lane], Channel] = {}
-        # Nothing is due until the latency has passed too, so one wake-up serves for both.
-        slack_s = max(0.0, _least_latency_s(network, host) - network.jitter_s)
+        self._incoming: dict[tuple[int, Lane], _Incoming] = {}
+        # No message is released sooner after it has left the uplink, so one wake-up serves for both.
+        slack_s = self._half_s(_least_latency_s(network, host))
         self._sending = Flows(
             loop.time, lambda due_s, look: self._timers.call_at(due_s + slack_s, look), self._propagate
         )
         self._receiving = Flows(loop.time, self._timers.call_at, self._hand_over)
         self._idle = _IdleTime(loop.time())
 
-    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[float], None]) -> None:
+    def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[Waybill], None]) -> None:
         channel = self._outgoing.get((host, lane))
         if channel is None:
             far = self._far_downlinks.setdefault(host, Link(self._network.host(host).downlink_bytes_per_s))
@@ -67,29 +87,44 @@ class EmulatedLink:
         self._sending.add(channel, wire_bytes(size_bytes), (channel, self._clock(), send))
 
     def arrive(
-        self, host: int, lane: Lane, size_bytes: int, uplink_s: float, deliver: Callable[[], None]
+        self, host: int, lane: Lane, size_bytes: int, waybill: Waybill, deliver: Callable[[], None]
     ) -> None:
-        rate = self._downlink.bytes_per_s
         channel = self._incoming.get((host, lane))
         if channel is None:
-            channel = self._incoming[host, lane] = Channel(self._downlink, Link(2 * rate))  # never the limit
-        now_s = self._clock()
-        left_s = self._idle.spend(wire_bytes(size_bytes) / rate, now_s, uplink_s)
-        if left_s > _NEGLIGIBLE_S or channel.queue:
-            self._receiving.add(channel, left_s * rate, deliver)
-        else:
-            self._hand_over(now_s, deliver)
+            channel = _Incoming(self._downlink, self._network.latency_s(host, self._host))
+            self._incoming[host, lane] = channel
+        (uplink_s, released_s), now_s = waybill, self._clock()
+        left_s = self._half_s(channel.latency_s) - channel.lateness_s(released_s, now_s)
+        channel.arrival_s = max(channel.arrival_s, now_s + left_s)
+        self._timers.call_at(
+            channel.arrival_s, functools.partial(self._download, channel, size_bytes, uplink_s, deliver)
+        )
 
     def close(self) -> None:
         """Drop what is still held back."""
         self._timers.close()
 
-    def _propagate(self, sent_s: float, parcel: tuple[_Outgoing, float, Callable[[float], None]]) -> None:
+    def _propagate(self, sent_s: float, parcel: tuple[_Outgoing, float, Callable[[Waybill], None]]) -> None:
         channel, queued_s, send = parcel
         uplink_s = sent_s - max(queued_s, channel.sent_s)
         delay_s = jittered_s(channel.latency_s, self._network.jitter_s, self._rng)
-        channel.sent_s, channel.arrival_s = sent_s, max(channel.arrival_s, sent_s + delay_s)
-        self._timers.call_at(channel.arrival_s, functools.partial(send, uplink_s))
+        channel.sent_s = sent_s
+        channel.released_s = max(channel.released_s, sent_s + delay_s - self._half_s(channel.latency_s))
+        self._timers.call_at(channel.released_s, functools.partial(send, (uplink_s, channel.released_s)))
+
+    def _half_s(self, latency_s: float) -> float:
+        """The part of a latency that the receiver plays."""
+        return max(0.0, latency_s - self._network.jitter_s) / 2
+
+    def _download(
+        self, channel: Channel, size_bytes: int, uplink_s: float, deliver: Callable[[], None]
+    ) -> None:
+        rate = self._downlink.bytes_per_s
+        left_s = self._idle.spend(wire_bytes(size_bytes) / rate, self._clock(), uplink_s)
+        if left_s > _NEGLIGIBLE_S or channel.queue:
+            self._receiving.add(channel, left_s * rate, deliver)
+        else:
+            self._hand_over(self._clock(), deliver)
 
     def _hand_over(self, received_s: float, deliver: Callable[[], None]) -> None:
         self._timers.call_at(received_s, deliver)

@@ -32,7 +32,7 @@ class End:
         )
         self.board.start()
 
-    def on_parts(self, source, header, buffers, uplink_s):
+    def on_parts(self, source, header, buffers, waybill):
         self.received.append((bytes(header), [bytes(buffer) for buffer in buffers]))
 
     def on_lost(self, peer, loss):

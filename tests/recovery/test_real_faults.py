@@ -95,7 +95,7 @@ def test_a_peer_that_returns_wrong_numbers_is_named_and_dropped(peers, caplog):
     small = peermv.load("poisson2d:30")
     with peermv.join(first.address, wait=3, work=False) as net:
         D = net.distribute(small)
-        np.testing.assert_allclose(D.solve(small @ np.ones(900)).x, 1, rtol=1e-5)
+        np.testing.assert_allclose(D.solve(small @ B[:900], rtol=1e-10).x, B[:900], atol=1e-6)
         assert D.report()["peers_at_end"] == 2
     assert f"{liar.address}), because it returned wrong numbers" in caplog.text
 
