@@ -28,7 +28,7 @@ CASES = [
     ("bandwidth", "latency=1ms,bandwidth=10Mbit", "mesh2d:20000", "gfsnz", (4, 8, 32)),
     ("both", "internet", "poisson3d:24", "rcm", (32,)),
     ("packets", "lan", "diffusion2d:100", "contiguous", (8, 32)),
-    ("kernels", "latency=50us,bandwidth=10Gbit,speeds=0.25:0.5", "poisson2d:600", "contiguous", (4,)),
+    ("kernels", "latency=50us,bandwidth=10Gbit,speeds=0.25:0.5", "poisson2d:600", "contiguous", (8,)),
 ]
 
 

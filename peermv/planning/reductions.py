@@ -30,6 +30,7 @@ class Reduction:
     def __init__(self, links: Links, fanout: int, payload_bytes: int = SUM_BYTES) -> None:
         self.fanout = fanout
         self._links = links
+        self._heap = np.argsort(-links.speed[:-1], kind="stable")  # the fastest peers top the tree
         size = wire_bytes(np.array(payload_bytes), 1)
         self._send_s = np.maximum(links.packet_s, size / links.uplink)[:-1]
         self._receive_s = np.maximum(links.packet_s, size / links.downlink)[:-1]
@@ -52,8 +53,8 @@ class Reduction:
         links = self._links
         neighbours = np.full(links.count, links.count - 1)
         if self.fanout:
-            children = np.bincount((links.everyone[1:] - 1) // self.fanout, minlength=links.count)
-            neighbours = children + (links.everyone > 0)
+            children = np.bincount(self._heap[(links.everyone[1:] - 1) // self.fanout], minlength=links.count)
+            neighbours = children + (links.everyone != self._heap[0])
         return neighbours
 
     @property
@@ -85,26 +86,27 @@ class Reduction:
 
     def _through_tree(self, ready_s: Array) -> Array:
         time_s = ready_s.copy()
-        for child, parent, _ in reversed(self._levels):
+        for child, parent, turn, _ in reversed(self._levels):
             arrival_s = time_s[child] + self._send_s[child] + self._links.latency_s(child, parent)
-            order = np.lexsort((-arrival_s, parent))
-            waiting = (child - 1) % self.fanout + 1
-            np.maximum.at(time_s, parent, arrival_s[order] + waiting * self._receive_s[parent])
-        for child, parent, down_s in self._levels:
+            # Among siblings, the nth latest has n packets still to be read: its own and those after it.
+            latest_first = np.lexsort((-arrival_s, np.cumsum(turn == 1)))
+            np.maximum.at(time_s, parent, arrival_s[latest_first] + turn * self._receive_s[parent])
+        for child, parent, _, down_s in self._levels:
             time_s[child] = time_s[parent] + down_s
         return time_s
 
     @functools.cached_property
-    def _levels(self) -> list[tuple[Array, Array, Array]]:
-        """From the root down: each level's peers, their parents, and the delay from parent to child."""
+    def _levels(self) -> list[tuple[Array, Array, Array, Array]]:
+        """From the root down: each level's peers, their parents, their turns, and the delays to them."""
         levels, first = [], 1
         while first < self._links.count:
-            child = self._links.everyone[first : first * self.fanout + 1]
-            parent, older_siblings = np.divmod(child - 1, self.fanout)
-            sent_s = (older_siblings + 1) * self._send_s[parent]
-            levels.append(
-                (child, parent, sent_s + self._links.latency_s(parent, child) + self._receive_s[child])
+            places = self._links.everyone[first : first * self.fanout + 1]
+            above, older_siblings = np.divmod(places - 1, self.fanout)
+            child, parent, turn = self._heap[places], self._heap[above], older_siblings + 1
+            down_s = (
+                turn * self._send_s[parent] + self._links.latency_s(parent, child) + self._receive_s[child]
             )
+            levels.append((child, parent, turn, down_s))
             first = first * self.fanout + 1
         return levels
 
