@@ -7,12 +7,14 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from peermv.coordinator.options import Setting, Site
 from peermv.errors import JobError
 from peermv.links import format_seconds
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import LEASE_S, Loss
-from peermv.protocol.messages import Close, Member, Open, Opened
+from peermv.protocol.messages import Close, Echo, Member, Open, Opened
 from peermv.protocol.post import Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
 
@@ -151,6 +153,12 @@ class Crew:
         self.workers[member.id] = self.known[member.id] = worker
         self._silent.pop(member.id, None)
         self._site.post.switchboard.watch(member.id, self._watch_every_s)
+
+    async def call_the_roll(self) -> None:
+        """Losses come together. This finds the others before fragments are sent to them."""
+        request = Echo(np.empty(0, np.uint8))
+        calls = (self._channel.call(peer, request, Echo) for peer in list(self.workers))
+        await asyncio.gather(*calls, return_exceptions=True)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         if loss != "reset" and self.dismiss(peer) and loss == "silent":

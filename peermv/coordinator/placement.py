@@ -196,8 +196,8 @@ class Placement:
         fragment = self.layout.fragments[number]
         indptr, indices, data = self.layout.compact(number)
         # A slow peer's small fragment takes as long as the largest, so a better format repays as well there.
-        partition = self.layout.partition
-        products = options.products * min(max(partition.max_load // max(len(data), 1), 1), MOST_SLOWDOWN)
+        slowdown = min(self.layout.partition.max_load / max(len(data), 1), MOST_SLOWDOWN)
+        products = max(options.products, int(options.products * slowdown))
         return Place(key, indptr, indices, data, fragment.own, len(fragment.ghosts), options.format, products)
 
     async def _place(self, worker: Worker, request: Place) -> None:
@@ -210,6 +210,8 @@ class Placement:
         self._ledger.add_usage(worker, wired.usage)
 
     async def _find_holders(self) -> None:
+        if not self._crew.workers.keys() >= set(self.holders):
+            await self._crew.call_the_roll()
         if not self._crew.workers:
             await self._crew.recruit_at_least_one()
         if self._reassign():

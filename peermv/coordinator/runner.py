@@ -41,6 +41,9 @@ class Runner(Protocol):
         Raises `PreconditionerError` if a peer can't build the preconditioner that `spec` names.
         """
 
+    def begin_column(self, x: Array, number: int) -> None:
+        """The next iterations are for this column of the block `x`, whose others a checkpoint keeps too."""
+
     async def drop_faulty_peers(self) -> bool:
         """Probe every fragment against the matrix, drop the peers that answer wrongly, and say if any did."""
 

@@ -64,11 +64,15 @@ async def solve(
     job = _Job(runner, rtol, maxiter)
     reading_s = 0.0 if AUTO not in (solver, preconditioner) else 10 * job.product_s
     job.attempts = await runner.compute(reading_s, job.choice.attempts, solver, preconditioner)
-    x = np.empty(columns.shape, np.result_type(job.traits.dtype, b, *([] if starts is None else [starts])))
+    x = np.zeros(columns.shape, np.result_type(job.traits.dtype, b, *([] if starts is None else [starts])))
+    if starts is not None:
+        x[...] = starts
     worst, reason, used = 0.0, CONVERGED, job.attempts[0]
     for number in range(columns.shape[1]):
+        if b.ndim == 2:
+            runner.begin_column(x, number)
         column = _Column(job, np.ascontiguousarray(columns[:, number], x.dtype))
-        await column.solve(None if starts is None else np.array(starts[:, number], x.dtype))
+        await column.solve(None if starts is None else x[:, number].copy())
         x[:, number], worst = column.best.x, max(worst, column.best.residual)
         if reason == CONVERGED:
             used = column.attempt or used

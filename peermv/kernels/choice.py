@@ -10,7 +10,8 @@ from peermv.kernels.product import CompiledProduct
 from peermv.kernels.sketch import sketch
 from peermv.kernels.storage import Plan
 
-SMALL_NNZ = 100_000  # a smaller fragment's iteration is mostly messages, and never worth Numba's memory
+SMALL_NNZ = 10_000  # a smaller fragment's iteration is mostly messages, and never worth Numba's memory
+_FEW_GHOSTS = 100_000  # fewer ghost entries don't repay a second format
 
 _MAX_GROWTH = 10  # a named format may take this many times the bytes of CSR...
 _ALWAYS_ALLOWED_BYTES = 32_000_000  # ...or these
@@ -88,7 +89,7 @@ def _likely_plans(block: Csr, products: int, threads: int) -> dict[str, Plan]:
 
 def choose_for_ghosts(ghost: GhostBlock, rows: int, products: int, threads: int) -> CompiledProduct:
     plan = csr.plan_adding(ghost)
-    if ghost.entries.nnz >= SMALL_NNZ and products >= _PRODUCTS_TO_CONVERT:
+    if ghost.entries.nnz >= _FEW_GHOSTS and products >= _PRODUCTS_TO_CONVERT:
         sliced = sell.plan(ghost.spread(rows), threads, adding=True)
         if sliced.product_s < plan.product_s and sliced.nbytes <= _AUTO_GROWTH * plan.nbytes:
             plan = sliced

@@ -14,6 +14,7 @@ from peermv.links import format_bytes
 from peermv.peer.exchange import Exchange
 from peermv.peer.fragment import Fragment, InvalidRequestError, require, reserved_bytes
 from peermv.peer.iteration import Iteration, PeerSpace
+from peermv.peer.mail import Mail
 from peermv.peer.share import Share
 from peermv.peer.stopwatch import Stopwatch
 from peermv.protocol import messages as m
@@ -49,7 +50,10 @@ class Assignment:
         self._stopwatch = Stopwatch(world, coordinator, opening.trace)
         shaper = world.shaper(opening.emulated, opening.host) if opening.emulated and world.shaper else None
         self.channel = Channel(workshop.post, job, self, self._stopwatch, shaper)
+        self._own_id = workshop.post.switchboard.id
+        self._shared = None if shaper else world.transport.shared
         self._share: Share | None = None
+        self._mail: Mail | None = None
         self._exchange: Exchange | None = None
         self._last_run = self._reached = 0
         self._running: asyncio.Task[m.Finished] | None = None
@@ -65,21 +69,13 @@ class Assignment:
         self._server.cancel()
         self._stop_running()
         self.channel.close()
-        self.fragments.clear()
-        self._share = self._exchange = None
+        self._keep_only([])
 
     def on_letter(self, source: PeerId, letter: Letter) -> None:
         message = letter.message
         if isinstance(message, (m.Halo, m.Sum, m.Save)):
-            exchange = self._exchange_of(message.run) if letter.epoch == self.channel.epoch else None
-            if exchange is None:
-                return
-            if isinstance(message, m.Halo):
-                exchange.on_halo(source, message)
-            elif isinstance(message, m.Sum):
-                exchange.on_sum(source, message)
-            else:
-                exchange.requested_ticket = message.ticket
+            if letter.epoch == self.channel.epoch:
+                self._on_run_message(source, message)
         elif source != self.coordinator:
             self.channel.answer(source, letter, m.Failure("no job"))
         elif isinstance(message, m.Close):
@@ -92,6 +88,15 @@ class Assignment:
             self._stop_running()  # the coordinator asks nothing during a run that it still wants
             self._requests.put_nowait(letter)
 
+    def _on_run_message(self, source: PeerId, message: m.Halo | m.Sum | m.Save) -> None:
+        if exchange := self._exchange_of(message.run):
+            if isinstance(message, m.Halo):
+                exchange.on_halo(source, message)
+            elif isinstance(message, m.Sum):
+                exchange.on_sum(source, message)
+            else:
+                exchange.requested_ticket = message.ticket
+
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         """Messages to a lost neighbour are dropped, so it could wait for ever, even after our own run."""
         if self._share and any(one.member.id == peer for one in self._share.wire.neighbours):
@@ -102,11 +107,9 @@ class Assignment:
             self._running.cancel()
 
     def _exchange_of(self, run: int) -> Exchange | None:
-        if self._share is not None and run > self._stopped_run:
+        if self._share and self._mail and run > self._stopped_run:
             if self._exchange is None or run > self._exchange.run:
-                self._exchange = Exchange(
-                    run, self._workshop.post.switchboard.id, self._share.wire, self.channel
-                )
+                self._exchange = Exchange(run, self._own_id, self._share.wire, self._mail)
             if run == self._exchange.run:
                 return self._exchange
         return None
@@ -175,7 +178,9 @@ class Assignment:
         return m.Placed(fragment.matrix.format)
 
     def _keep_only(self, wanted: list[int]) -> None:
-        self._share = self._exchange = None
+        if self._mail is not None:
+            self._mail.close()
+        self._share = self._exchange = self._mail = None
         self.fragments = {key: self.fragments[key] for key in wanted if key in self.fragments}
 
     def _wire(self, request: m.Wire, epoch: int) -> m.Message:
@@ -185,6 +190,9 @@ class Assignment:
             return m.Failure("no job", "a fragment is missing")
         if self.fragments:
             self._share = Share(request, list(self.fragments.values()), self._stopwatch)
+            self._mail = Mail(
+                self._own_id, request, self.channel, self._stopwatch, self._shared, self._on_run_message
+            )
             self.channel.hosts = {one.member.id: one.host for one in request.neighbours}
         return m.Wired(self._last_run, self._reached, self._stopwatch.take_usage())
 
@@ -213,10 +221,9 @@ class Assignment:
             return m.Failure("superseded")
         for neighbour in share.wire.neighbours:
             self._workshop.post.switchboard.introduce(neighbour.member, via=self.coordinator)
-        shared = None if self.channel.shaper else self._world.transport.shared
         space = PeerSpace(share, exchange, self._stopwatch, self._workshop.threads)
         tell = partial(self.channel.send, self.coordinator)
-        iteration = Iteration(request, space, exchange, self._stopwatch, tell, shared)
+        iteration = Iteration(request, space, exchange, self._stopwatch, tell, self._shared)
         self._last_run = request.run
         running = self._running = asyncio.create_task(iteration.finish(share.dtype))
         await asyncio.wait([running])

@@ -9,19 +9,20 @@ from collections.abc import Generator
 from typing import Any
 
 from peermv.arrays import Array
+from peermv.peer.mail import Mail
 from peermv.protocol.messages import Halo, Sum, Wire
-from peermv.protocol.post import Channel
 from peermv.protocol.world import PeerId
 
 MOST_STEPS_AHEAD = 1024
 
 
 class PendingSum:
-    __slots__ = ("_exchange", "parts", "ticket", "total")
+    __slots__ = ("_exchange", "parts", "shape", "ticket", "total")
 
     def __init__(self, exchange: "Exchange") -> None:
         self._exchange = exchange
         self.parts: dict[PeerId, Array] = {}
+        self.shape: tuple[int, ...] = ()
         self.ticket = 0
         self.total: Array | None = None
 
@@ -30,17 +31,17 @@ class PendingSum:
             yield from self._exchange.arrival().__await__()
         # Every worker takes up the ticket here, at the same point of the same step.
         self._exchange.agreed_ticket = max(self._exchange.agreed_ticket, self.ticket)
-        return self.total
+        return self.total.reshape(self.shape)
 
 
 class Exchange:
-    def __init__(self, run: int, own_id: PeerId, wire: Wire, channel: Channel) -> None:
+    def __init__(self, run: int, own_id: PeerId, wire: Wire, mail: Mail) -> None:
         self.run = run
         self.requested_ticket = 0  # on the leader, the newest checkpoint that the coordinator asked for
         self.agreed_ticket = 0
         self._own_id = own_id
         self._wire = wire
-        self._channel = channel
+        self._mail = mail
         self._other_summers = [peer for peer in wire.summers if peer != own_id]
         self._halo_step = 0
         self._halos: dict[int, dict[PeerId, Array]] = {}
@@ -48,16 +49,21 @@ class Exchange:
         self._sums: dict[int, PendingSum] = {}
         self._arrival: asyncio.Future[None] | None = None
 
-    def arrival(self) -> asyncio.Future[None]:
-        self._arrival = asyncio.get_running_loop().create_future()
-        return self._arrival
+    async def arrival(self) -> None:
+        """Return when something may have come."""
+        pipes = self._mail.pipes
+        if pipes is None or not pipes.wait_briefly():
+            self._arrival = asyncio.get_running_loop().create_future()
+            await self._arrival
+        elif pipes.loop_is_starved():
+            await asyncio.sleep(0)
 
     def _wake(self) -> None:
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
     def send_halo(self, peer: PeerId, values: Array) -> None:
-        self._channel.send(peer, Halo(self.run, self._halo_step, values))
+        self._mail.send(peer, Halo(self.run, self._halo_step, values))
 
     async def receive_halos(self, count: int) -> dict[PeerId, Array]:
         """Wait for this step's halos, and go on to the next step."""
@@ -77,11 +83,12 @@ class Exchange:
     def start_sum(self, values: Array) -> PendingSum:
         step = self._sum_step
         self._sum_step += 1
-        own = Sum(self.run, step, values.copy(), self.requested_ticket)
+        own = Sum(self.run, step, values.flatten(), self.requested_ticket)
         if not self._wire.tree:
             for peer in self._other_summers:
-                self._channel.send(peer, own)
+                self._mail.send(peer, own)
         pending = self._pending(step)
+        pending.shape = values.shape
         self._add(pending, self._own_id, own)
         return pending
 
@@ -110,7 +117,7 @@ class Exchange:
         if self._wire.parent is None:
             self._finish(pending, combined)
         else:
-            self._channel.send(self._wire.parent, combined)
+            self._mail.send(self._wire.parent, combined)
 
     def _finish(self, pending: PendingSum, whole: Sum) -> None:
         del self._sums[whole.step]
@@ -118,5 +125,5 @@ class Exchange:
         if self._wire.tree:
             pending.total = whole.values.copy()  # the solver may change it, and ours is still on its way
             for child in self._other_summers:
-                self._channel.send(child, whole)
+                self._mail.send(child, whole)
         self._wake()

@@ -18,7 +18,7 @@ SMALLEST_SHARED_BYTES = 32 * 1024
 
 class SharedMemory:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._names: dict[int, str] = {}
         self._attached: dict[str, mmap.mmap] = {}
 
@@ -27,7 +27,7 @@ class SharedMemory:
         size_bytes = int(np.prod(shape)) * dtype.itemsize
         if size_bytes < SMALLEST_SHARED_BYTES:
             return None
-        path = self._folder / secrets.token_hex(8)
+        path = self.folder / secrets.token_hex(8)
         try:
             with path.open("x+b") as file:
                 file.truncate(size_bytes)
@@ -49,14 +49,14 @@ class SharedMemory:
         if name not in self._attached:
             if not name.isalnum():
                 raise ValueError("not the name of a shared array")
-            with (self._folder / name).open("r+b") as file:
+            with (self.folder / name).open("r+b") as file:
                 self._attached[name] = mmap.mmap(file.fileno(), 0)
         return self._attached[name]
 
     def sweep(self) -> None:
         """Let go of what its owner has freed."""
         self._attached = {
-            name: kept for name, kept in self._attached.items() if (self._folder / name).exists()
+            name: kept for name, kept in self._attached.items() if (self.folder / name).exists()
         }
 
     def _release(self, key: int, path: Path, owner_pid: int) -> None:

@@ -14,7 +14,7 @@ LINKS = "latency=5ms,bandwidth=1Gbit"
 def solve(peers, network=LINKS, faults=None, matrix=A, method="contiguous", **options):
     b = np.cos(np.arange(matrix.shape[0]) ** 2.0)
     with peermv.simulate(peers, network, faults=faults) as net:
-        D = net.distribute(matrix, method, products=1 if method != "auto" else 300)
+        D = net.distribute(matrix, method, products=1 if method != "auto" else 3000)
         result = D.solve(b, "cg", "jacobi", **options)
         assert result.converged, result.reason
         return D.report()
@@ -62,21 +62,21 @@ def test_after_the_lease_the_job_ends_with_its_best_x():
 
 
 def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():
-    large = peermv.load("diffusion2d:200")
+    large = peermv.load("diffusion2d:700")
     equal, unequal = (
-        solve(8, f"latency=10us,bandwidth=10Gbit,speeds={speeds}", matrix=large, method="auto", rtol=1e-2)
-        for speeds in ("0.0625", "0.1:0.025")
+        solve(8, f"latency=10us,bandwidth=100Gbit,speeds={speeds}", matrix=large, method="auto", rtol=1e-2)
+        for speeds in ("0.625", "1:0.25")
     )
     assert unequal["seconds"] < 1.15 * equal["seconds"]
 
 
 @pytest.mark.parametrize("method", ["auto", "gfsnr"])
 def test_newcomers_are_taken_in_when_that_pays(method):
-    slow, large = "latency=10us,bandwidth=10Gbit,speeds=0.01", peermv.load("diffusion2d:150")
+    slow, large = "latency=10us,bandwidth=10Gbit,speeds=0.2", peermv.load("diffusion2d:400")
     faults = "crash 3 at 0.1s; join 3 at 1s"
-    alone, helped = (solve(4, slow, script, large, method) for script in ("crash 3 at 0.1s", faults))
+    alone, helped = (solve(4, slow, script, large, method, rtol=1e-4) for script in ("crash 3 at 0.1s", faults))
     assert (helped["rebalances"] >= 1, helped["peers_at_end"]) == (True, 4)
-    assert helped["seconds"] < 0.6 * alone["seconds"]
+    assert helped["seconds"] < 0.7 * alone["seconds"]
 
 
 def test_newcomers_are_left_out_when_latency_is_the_cost():

@@ -154,6 +154,9 @@ class MemoryRunner:
             await solver.step()
         return solver, copy.deepcopy(solver.state())
 
+    def begin_column(self, x, number):
+        pass
+
     async def drop_faulty_peers(self):
         self.probes += 1
         was_faulty, self.fault = self.fault is not None, None

@@ -1,0 +1,157 @@
+"""Halos and sums between workers on one machine, through named pipes in their private folder.
+
+A ZeroMQ message passes two I/O threads and the event loop, which takes longer than a small fragment's product.
+Here it is one write and one read. The pipes belong to one epoch, so nothing stale is ever in them.
+"""
+
+import asyncio
+import os
+import select
+import struct
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from peermv.protocol.messages import Halo, Sum
+from peermv.protocol.world import PeerId
+
+AVAILABLE = hasattr(os, "mkfifo") and hasattr(select, "poll")
+HEADER = struct.Struct("<??6xqqqq")  # is a sum, is complex, run, step, ticket, bytes of values
+USUAL_CAPACITY_BYTES = 2**16
+LARGEST_CAPACITY_BYTES = 2**20
+SPIN_S = 0.0005  # waking from sleep can take as long as a neighbour lags
+SLEEP_MS = 2
+LOOP_TURN_EVERY_S = 0.004
+
+
+class _Line:
+    """The two pipes to one neighbour. Each is opened for both reading and writing, so that never blocks."""
+
+    def __init__(self, peer: PeerId, inward: Path, outward: Path, capacity_bytes: int) -> None:
+        self.peer = peer
+        self.paths = inward, outward
+        for path in self.paths:
+            with suppress(FileExistsError):
+                os.mkfifo(path, 0o600)
+        self.reading, self.writing = (os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self.paths)
+        if sys.platform == "linux" and capacity_bytes > USUAL_CAPACITY_BYTES:
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.fcntl(self.writing, fcntl.F_SETPIPE_SZ, min(capacity_bytes, LARGEST_CAPACITY_BYTES))
+        self.unsent: deque[memoryview] = deque()
+        self.header = bytearray(HEADER.size)
+        self.unread = memoryview(self.header)
+        self.message: Halo | Sum | None = None  # whose values are being read
+
+
+class Pipes:
+    def __init__(
+        self,
+        stem: Path,
+        own_id: PeerId,
+        halo_lengths: Mapping[PeerId, int],
+        deliver: Callable[[PeerId, Halo | Sum], None],
+    ) -> None:
+        self._deliver = deliver
+        self._loop = asyncio.get_running_loop()
+        self._poller = select.poll()
+        self._lines: dict[PeerId, _Line] = {}
+        self._by_descriptor: dict[int, _Line] = {}
+        self._turn_due_s = 0.0
+        for peer, length in halo_lengths.items():
+            paths = (
+                stem.with_name(f"{stem.name}-{one}-{other}")
+                for one, other in ((peer, own_id), (own_id, peer))
+            )
+            line = self._lines[peer] = _Line(peer, next(paths), next(paths), 32 * length)
+            self._by_descriptor |= {line.reading: line, line.writing: line}
+            self._poller.register(line.reading, select.POLLIN)
+            self._loop.add_reader(line.reading, self._read, line)
+
+    def send(self, peer: PeerId, message: Halo | Sum) -> int:
+        """Returns the size in bytes. The values are in double precision, and arrive flat."""
+        line, values = self._lines[peer], message.values
+        is_sum, ticket = (True, message.ticket) if isinstance(message, Sum) else (False, 0)
+        header = HEADER.pack(
+            is_sum, values.dtype.kind == "c", message.run, message.step, ticket, values.nbytes
+        )
+        size_bytes, written = HEADER.size + values.nbytes, 0
+        if not line.unsent:
+            try:
+                written = os.writev(line.writing, (header, values.data))
+            except BlockingIOError:
+                written = 0
+            if written == size_bytes:
+                return size_bytes
+            self._poller.register(line.writing, select.POLLOUT)
+            self._loop.add_writer(line.writing, self._write, line)
+        for part in (memoryview(header), values.ravel().view(np.uint8).data):
+            if written < len(part):
+                line.unsent.append(part[written:])
+            written = max(0, written - len(part))
+        return size_bytes
+
+    def wait_briefly(self) -> bool:
+        """Serve the pipes outside the event loop, and say whether anything moved. The loop's turn may be due."""
+        poll = self._poller.poll
+        events = poll(0)
+        if not events:
+            spin_until_s = time.monotonic() + SPIN_S
+            while not (events := poll(0)) and time.monotonic() < spin_until_s:
+                os.sched_yield()
+        for descriptor, _ in events or (events := poll(SLEEP_MS)):
+            line = self._by_descriptor[descriptor]
+            self._read(line) if descriptor == line.reading else self._write(line)
+        return bool(events)
+
+    def loop_is_starved(self) -> bool:
+        """True every few milliseconds: the caller must then give the event loop a turn."""
+        now_s = time.monotonic()
+        if now_s < self._turn_due_s:
+            return False
+        self._turn_due_s = now_s + LOOP_TURN_EVERY_S
+        return True
+
+    def close(self) -> None:
+        for line in self._lines.values():
+            self._loop.remove_reader(line.reading)
+            self._loop.remove_writer(line.writing)
+            for descriptor, path in zip((line.reading, line.writing), line.paths, strict=True):
+                os.close(descriptor)
+                path.unlink(missing_ok=True)
+        self._lines = {}
+
+    def _write(self, line: _Line) -> None:
+        with suppress(BlockingIOError):
+            while line.unsent:
+                line.unsent[0] = line.unsent[0][os.write(line.writing, line.unsent[0]) :]
+                if not line.unsent[0]:
+                    line.unsent.popleft()
+            self._poller.unregister(line.writing)
+            self._loop.remove_writer(line.writing)
+
+    def _read(self, line: _Line) -> None:
+        """Read up to the end of one message."""
+        while True:
+            if line.unread:
+                try:
+                    line.unread = line.unread[os.readv(line.reading, (line.unread,)) :]
+                except BlockingIOError:
+                    return
+                if line.unread:
+                    return
+            if (message := line.message) is not None:
+                line.message, line.unread = None, memoryview(line.header)
+                self._deliver(line.peer, message)
+                return
+            is_sum, is_complex, run, step, ticket, size_bytes = HEADER.unpack(line.header)
+            buffer = np.empty(size_bytes, np.uint8)
+            values = buffer.view(np.complex128 if is_complex else np.float64)
+            line.message = Sum(run, step, values, ticket) if is_sum else Halo(run, step, values)
+            line.unread = buffer.data
