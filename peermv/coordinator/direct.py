@@ -12,7 +12,7 @@ from peermv.coordinator.ledger import Ledger
 from peermv.coordinator.placement import TROUBLE, Placement
 from peermv.coordinator.rebalancing import Move, Rebalancer
 from peermv.coordinator.runner import Outcome
-from peermv.coordinator.snapshot import Snapshot, fits, rows_of
+from peermv.coordinator.snapshot import Snapshot, fits
 from peermv.coordinator.steps import Steps
 from peermv.coordinator.together import together
 from peermv.links import Network
@@ -115,11 +115,19 @@ class Direct:
         self, attempt: _Attempt, spec: Spec, inputs: dict[str, Array]
     ) -> tuple[Snapshot, Finished]:
         start, leader, steps = self._snapshot.whole, next(iter(attempt.shares)), attempt.steps
+        buffers = self._placement.buffers
         every_s = PROMPT_PROGRESS_S if steps.watchers.on_step else LAZY_PROGRESS_S
 
         async def run_on(worker: Worker, share: Share) -> Finished:
-            piece = State(rows_of(start.vectors, share.rows), start.scalars, start.iteration)
-            request = Run(attempt.number, spec, rows_of(inputs, share.rows), piece, worker is leader, every_s)
+            given, vectors = (
+                {
+                    name: buffers.copy((worker, role, name), whole[share.rows])
+                    for name, whole in arrays.items()
+                }
+                for role, arrays in (("input", inputs), ("state", start.vectors))
+            )
+            piece = State(vectors, start.scalars, start.iteration)
+            request = Run(attempt.number, spec, given, piece, worker is leader, every_s)
             finished = await self._channel.call(worker.id, request, Finished)
             self._ledger.add_usage(worker, finished.usage)
             return finished

@@ -33,6 +33,7 @@ from peermv.protocol.contact import Loss
 from peermv.protocol.post import Channel
 from peermv.protocol.world import PeerId
 from peermv.solvers import Spec, State
+from peermv.solvers.traits import MatrixTraits
 
 log = logging.getLogger("peermv")
 
@@ -48,6 +49,7 @@ class Job:
     def __init__(self, job_id: str, site: Site, matrix: Csr, options: JobOptions, setting: Setting) -> None:
         self.id = job_id
         self.matrix = matrix
+        self.traits = MatrixTraits(matrix)
         self.exchange = options.exchange
         self.seed = options.seed
         self._site = site
@@ -64,7 +66,7 @@ class Job:
         self._placement = placement = Placement(
             site, channel, self._crew, ledger, matrix, options, self._network_of
         )
-        self._star = Star(channel, placement, ledger, world.compute, shared, options.exchange == "broadcast")
+        self._star = Star(channel, placement, ledger, world.compute, options.exchange == "broadcast")
         rebalancer = Rebalancer(world, self._crew, placement, matrix, options, setting)
         self._direct = Direct(channel, placement, ledger, rebalancer, matrix.shape[0], shared is not None)
         self.steps = Steps(world, Watchers())
@@ -214,7 +216,7 @@ class Job:
                 self._caller.cancel()
             self._crew.close()
             self._channel.close()
-            self._star.close()
+            self._placement.buffers.clear()
             self._site.on_closed()
 
     def status(self) -> m.JobStatus:

@@ -23,6 +23,7 @@ from peermv.planning import fragment_bytes, reduction_fanout
 from peermv.protocol.contact import Loss
 from peermv.protocol.messages import Failure, Place, Placed, Wire, Wired
 from peermv.protocol.post import Channel, PeerLostError, RefusedError
+from peermv.protocol.shared_memory import Buffers
 from peermv.protocol.world import PeerId
 from peermv.solvers import PreconditionerError
 
@@ -54,6 +55,8 @@ class Placement:
         self.reached = (0, 0)  # the last run that the workers stopped, and its iteration
         self.alarm: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.network_of = network_of
+        # They belong to one epoch, so a peer that returns can't write into them.
+        self.buffers = Buffers(None if channel.shaper else site.world.transport.shared)
         self._site = site
         self._channel = channel
         self._crew = crew
@@ -157,6 +160,7 @@ class Placement:
         if self.alarm.done():
             return
         self._channel.epoch += 1
+        self.buffers.clear()
         # An upload to a living worker is worth finishing, whatever happens to the others.
         calls = map(self._equip, workers + idle, messages + [idle_wire(size)] * len(idle))
         for trouble in await together(calls):

@@ -9,6 +9,7 @@ from peermv.links import Network
 from peermv.partitioning import Partition
 from peermv.solvers.space import State
 from peermv.solvers.specs import Spec
+from peermv.solvers.traits import MatrixTraits
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -25,6 +26,7 @@ class Outcome:
 
 class Runner(Protocol):
     matrix: Csr
+    traits: MatrixTraits  # kept from call to call
     exchange: str
     seed: int
 

@@ -36,10 +36,6 @@ class Snapshot:
         return vector
 
 
-def rows_of(vectors: dict[str, Array], rows: Selection) -> dict[str, Array]:
-    return {name: vector[rows] for name, vector in vectors.items()}
-
-
 def fits(piece: State, row_count: int, like: State) -> bool:
     """Whether a worker's piece has its rows, and agrees with another worker's."""
     return piece.vectors.keys() == like.vectors.keys() and all(

@@ -16,7 +16,7 @@ from peermv.planning.solver_choice import AUTO, UNBUILDABLE, Attempt, SolverChoi
 from peermv.solvers import ANSWER, PRECONDITIONERS, SOLVERS, PreconditionerError, State, specs
 from peermv.solvers.linear import MAX_GROWTH
 from peermv.solvers.progress import CONVERGED, MAXITER
-from peermv.solvers.traits import MatrixTraits, largest_part, power_of_two
+from peermv.solvers.traits import largest_part, power_of_two
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _CLAIM_MARGIN = 1.1  # a true residual this much above the peers' own is a mismatch
@@ -90,7 +90,7 @@ class _Job:
     def __init__(self, runner: Runner, rtol: float, maxiter: int | None) -> None:
         self.runner = runner
         self.rtol = rtol
-        self.traits = MatrixTraits(runner.matrix)
+        self.traits = runner.traits
         self.choice = SolverChoice(self.traits, runner.partition, runner.network, runner.exchange)
         self.maxiter_given = maxiter is not None
         self.maxiter = max(10_000, 10 * self.traits.rows) if maxiter is None else maxiter

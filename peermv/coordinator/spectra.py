@@ -68,7 +68,7 @@ async def eigen(
     rows = require_square(runner.matrix, "An eigenproblem")
     end = cast(specs.Which, require_choice("which", which, WHICH))
     rtol = checked_number("rtol", rtol)
-    traits = MatrixTraits(runner.matrix)
+    traits = runner.traits
     hermitian = await runner.compute(5 * _product_s(runner.matrix), lambda: traits.hermitian)
     k = min(_DEFAULT_PAIRS if hermitian else 1, rows) if k is None else checked_count("k", k, least=1)
     if k > min(rows, specs.MAX_EIGENPAIRS):

@@ -15,7 +15,6 @@ from peermv.coordinator.together import together
 from peermv.kernels.cost import vector_seconds
 from peermv.protocol.messages import Failure, Multiply, Precondition, Product
 from peermv.protocol.post import Channel, RefusedError
-from peermv.protocol.shared_memory import SharedMemory
 from peermv.protocol.world import Compute
 
 T = TypeVar("T")
@@ -29,17 +28,13 @@ class Star:
         placement: Placement,
         ledger: Ledger,
         compute: Compute,
-        shared: SharedMemory | None,
         broadcast: bool,
     ) -> None:
         self._channel = channel
         self._placement = placement
         self._ledger = ledger
         self._compute = compute
-        self._shared = shared
         self._broadcast = broadcast
-        self._buffers: dict[tuple[Worker, str], Array | None] = {}
-        self._buffers_epoch = 0
 
     async def multiply(self, x: Array, out: Array, operation: Operation = "plain") -> None:
         """out = A x, Aᵀ x or Aᴴ x, redone until every fragment has answered."""
@@ -75,11 +70,7 @@ class Star:
 
     async def _transposed(self, y: Array, out: Array, operation: Operation) -> None:
         async def ask(worker: Worker, share: Share) -> Array:
-            part = self._buffer(worker, "y", share.row_count, y)
-            if part is None:
-                part = np.array(y[share.rows])
-            else:
-                part[...] = y[share.rows]
+            part = self._placement.buffers.copy((worker, "y"), y[share.rows])
             room = self._buffer(worker, "x", share.column_count, y)
             return await self._call(worker, Multiply(part, operation, room), room, share.column_count)
 
@@ -104,18 +95,7 @@ class Star:
         return y
 
     def _buffer(self, worker: Worker, role: str, length: int, like: Array) -> Array | None:
-        """Shared memory for a vector. It belongs to one epoch, so a peer that returns can't write into it."""
-        if self._shared is None:
-            return None
-        if self._buffers_epoch != self._channel.epoch:
-            self._buffers, self._buffers_epoch = {}, self._channel.epoch
-        buffer, shape = self._buffers.get((worker, role)), (length, *like.shape[1:])
-        if buffer is None or (buffer.shape, buffer.dtype) != (shape, like.dtype):
-            buffer = self._buffers[worker, role] = self._shared.empty(shape, like.dtype)
-        return buffer
-
-    def close(self) -> None:
-        self._buffers = {}
+        return self._placement.buffers.get((worker, role), (length, *like.shape[1:]), like.dtype)
 
 
 def _gather(x: Array, share: Share, out: Array | None) -> Array:

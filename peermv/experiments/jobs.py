@@ -136,6 +136,7 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
         exchange=cell.exchange,
         seed=cell.seed,
         solving=sweep.job == "solve",
+        finish_together=True,
     )
     cut = plan.partition
     prediction = planning.predict(cut, network, plan.holders, products=products)

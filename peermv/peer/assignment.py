@@ -21,6 +21,7 @@ from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.post import Channel, Post
+from peermv.protocol.shared_memory import Buffers
 from peermv.protocol.world import PeerId, World
 from peermv.solvers import PreconditionerError
 
@@ -52,6 +53,7 @@ class Assignment:
         self.channel = Channel(workshop.post, job, self, self._stopwatch, shaper)
         self._own_id = workshop.post.switchboard.id
         self._shared = None if shaper else world.transport.shared
+        self._buffers = Buffers(self._shared)
         self._share: Share | None = None
         self._mail: Mail | None = None
         self._exchange: Exchange | None = None
@@ -180,6 +182,7 @@ class Assignment:
     def _keep_only(self, wanted: list[int]) -> None:
         if self._mail is not None:
             self._mail.close()
+        self._buffers.clear()  # the coordinator may go back to a checkpoint in them
         self._share = self._exchange = self._mail = None
         self.fragments = {key: self.fragments[key] for key in wanted if key in self.fragments}
 
@@ -223,7 +226,7 @@ class Assignment:
             self._workshop.post.switchboard.introduce(neighbour.member, via=self.coordinator)
         space = PeerSpace(share, exchange, self._stopwatch, self._workshop.threads)
         tell = partial(self.channel.send, self.coordinator)
-        iteration = Iteration(request, space, exchange, self._stopwatch, tell, self._shared)
+        iteration = Iteration(request, space, exchange, self._stopwatch, tell, self._buffers)
         self._last_run = request.run
         running = self._running = asyncio.create_task(iteration.finish(share.dtype))
         await asyncio.wait([running])

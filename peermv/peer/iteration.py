@@ -11,7 +11,7 @@ from peermv.peer.fragment import require
 from peermv.peer.share import Share, SharePreconditioner
 from peermv.peer.stopwatch import Stopwatch
 from peermv.protocol.messages import Checkpoint, Finished, Message, Progress, Run
-from peermv.protocol.shared_memory import SharedMemory
+from peermv.protocol.shared_memory import Buffers
 from peermv.solvers import Solver, State, create_solver
 
 
@@ -87,7 +87,7 @@ class Iteration:
         exchange: Exchange,
         stopwatch: Stopwatch,
         tell_coordinator: Callable[[Message], None],
-        shared: SharedMemory | None,
+        buffers: Buffers,
     ) -> None:
         self.reached = request.state.iteration
         self._request = request
@@ -95,8 +95,7 @@ class Iteration:
         self._exchange = exchange
         self._stopwatch = stopwatch
         self._tell_coordinator = tell_coordinator
-        self._shared = shared
-        self._slots: dict[tuple[int, str], Array] = {}
+        self._buffers = buffers
 
     async def finish(self, matrix_dtype: np.dtype[np.generic]) -> Finished:
         request, clock = self._request, self._stopwatch.clock
@@ -120,25 +119,24 @@ class Iteration:
             if self._exchange.agreed_ticket > saved_ticket and solver.ending is None:
                 saved_ticket = self._exchange.agreed_ticket
                 await self._save(solver, saved_ticket)
-        usage = self._stopwatch.take_usage()
-        return Finished(solver.state(), solver.ending, float(solver.residual), progress, usage)
+        result = await self._copy(solver, "result")
+        return Finished(result, solver.ending, float(solver.residual), progress, self._stopwatch.take_usage())
 
     async def _save(self, solver: Solver, ticket: int) -> None:
-        state = solver.state()
-        entries = sum(vector.size for vector in state.vectors.values())
-        copied = await self._stopwatch.run(vector_seconds(entries, 2), self._copy, state, ticket)
-        self._tell_coordinator(Checkpoint(self._request.run, ticket, copied, self._stopwatch.take_usage()))
+        """Two buffers take turns, since the coordinator still needs the checkpoint before."""
+        state = await self._copy(solver, ticket % 2)
+        self._tell_coordinator(Checkpoint(self._request.run, ticket, state, self._stopwatch.take_usage()))
 
-    def _copy(self, state: State, ticket: int) -> State:
-        """In shared memory two slots take turns, since the coordinator still needs the checkpoint before."""
-        vectors = {}
-        for name, vector in state.vectors.items():
-            slot = self._slots.get((ticket % 2, name))
-            if self._shared and (slot is None or (slot.shape, slot.dtype) != (vector.shape, vector.dtype)):
-                slot = self._shared.empty(vector.shape, vector.dtype)
-            if slot is None:
-                vectors[name] = vector.copy()
-            else:
-                slot[...] = vector
-                vectors[name] = self._slots[ticket % 2, name] = slot
-        return State(vectors, {name: value.copy() for name, value in state.scalars.items()}, state.iteration)
+    async def _copy(self, solver: Solver, slot: int | str) -> State:
+        state = solver.state()
+
+        def copy() -> State:
+            vectors = {
+                name: self._buffers.copy((slot, name), vector) for name, vector in state.vectors.items()
+            }
+            return State(
+                vectors, {name: value.copy() for name, value in state.scalars.items()}, state.iteration
+            )
+
+        entries = sum(vector.size for vector in state.vectors.values())
+        return await self._stopwatch.run(vector_seconds(entries, 2), copy)

@@ -1,6 +1,6 @@
 """Halos and sums between workers on one machine, through named pipes in their private folder.
 
-A ZeroMQ message passes two I/O threads and the event loop, which takes longer than a small fragment's product.
+A ZeroMQ message passes two I/O threads and the event loop, which outlasts a small fragment's product.
 Here it is one write and one read. The pipes belong to one epoch, so nothing stale is ever in them.
 """
 
@@ -98,7 +98,7 @@ class Pipes:
         return size_bytes
 
     def wait_briefly(self) -> bool:
-        """Serve the pipes outside the event loop, and say whether anything moved. The loop's turn may be due."""
+        """Serve the pipes outside the event loop, and say whether anything moved."""
         poll = self._poller.poll
         events = poll(0)
         if not events:

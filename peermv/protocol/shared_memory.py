@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import weakref
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,6 +64,34 @@ class SharedMemory:
         del self._names[key]
         if os.getpid() == owner_pid:  # a forked child must leave its parent's files
             _remove(path)
+
+
+class Buffers:
+    """Shared arrays kept for reuse, since a new mapping costs several times as much as filling it."""
+
+    def __init__(self, shared: SharedMemory | None) -> None:
+        self._shared = shared
+        self._kept: dict[Hashable, Array | None] = {}
+
+    def get(self, key: Hashable, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array | None:
+        """None if such an array has to travel through a socket."""
+        if self._shared is None:
+            return None
+        buffer = self._kept.get(key)
+        if buffer is None or (buffer.shape, buffer.dtype) != (shape, dtype):
+            buffer = self._kept[key] = self._shared.empty(shape, dtype)
+        return buffer
+
+    def copy(self, key: Hashable, array: Array) -> Array:
+        """A copy that is safe to send, until `key` is used again."""
+        buffer = self.get(key, array.shape, array.dtype)
+        if buffer is None:
+            return array.copy()
+        buffer[...] = array
+        return buffer
+
+    def clear(self) -> None:
+        self._kept = {}
 
 
 def _remove(path: Path) -> None:

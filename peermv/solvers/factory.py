@@ -6,9 +6,9 @@ from peermv.arrays import Array
 from peermv.solvers import cg_passes, specs
 from peermv.solvers.bicgstab import StabilizedBiconjugateGradients
 from peermv.solvers.cg import ConjugateGradients
-from peermv.solvers.dominant import BASIS_SIZE, DominantEigensolver
+from peermv.solvers.dominant import DominantEigensolver
 from peermv.solvers.gmres import GeneralizedMinimalResidual
-from peermv.solvers.lobpcg import BlockEigensolver, block_width
+from peermv.solvers.lobpcg import BlockEigensolver
 from peermv.solvers.pagerank import PageRankIteration
 from peermv.solvers.pipecg import PipelinedConjugateGradients
 from peermv.solvers.power import RepeatedProduct
@@ -33,27 +33,6 @@ def create_solver(spec: specs.Spec, space: Space, inputs: dict[str, Array]) -> S
             return PageRankIteration(spec, space, inputs["share"])
         case specs.Power():
             return RepeatedProduct(spec, space)
-
-
-def vectors_needed(spec: specs.Spec) -> int:
-    """The most vectors that a holder keeps at once, with its inputs and the copy of a state."""
-    match spec:
-        case specs.Cg():
-            return 10
-        case specs.PipeCg():
-            return 14
-        case specs.BiCgStab():
-            return 12
-        case specs.Gmres():
-            return spec.restart * (2 if spec.preconditioner == "block" else 1) + 9
-        case specs.Eigen():
-            return 10 * block_width(spec.count)
-        case specs.Dominant():
-            return BASIS_SIZE * 3 // 2
-        case specs.PageRank():
-            return 5
-        case specs.Power():
-            return 3
 
 
 def warm_up() -> None:

@@ -12,6 +12,7 @@ from peermv.links import LOCAL
 from peermv.matrices import as_csr
 from peermv.partitioning import Partition
 from peermv.solvers import Spec, State, build_preconditioner, create_solver
+from peermv.solvers.traits import MatrixTraits
 
 
 def contiguous(rows, count):
@@ -100,6 +101,7 @@ class MemoryRunner:
     def __init__(self, matrix, fragments=2, *, network=LOCAL, compiled=False, exchange="direct", seed=0):
         self.matrix = as_csr(matrix, copy=True)
         self.transposed = self.matrix.T
+        self.traits = MatrixTraits(self.matrix)
         self.network, self.compiled, self.exchange, self.seed = network, compiled, exchange, seed
         rows = self.matrix.shape[0]
         self.place(contiguous(rows, min(fragments, rows)) if np.isscalar(fragments) else fragments)
