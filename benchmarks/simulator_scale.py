@@ -1,4 +1,4 @@
-"""What a simulation costs the machine that runs it: 50 CG iterations on 102 peers, and on ten times as many."""
+"""What a simulation costs the machine that runs it: 50 CG iterations on 102 peers, and on 1,024."""
 
 import argparse
 import multiprocessing

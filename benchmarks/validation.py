@@ -7,7 +7,7 @@ import argparse
 import json
 import statistics
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +56,11 @@ def solve_seconds(net, case, repeats):
     return statistics.median(result.seconds for result in results)
 
 
+def simulated_seconds(case):
+    with peermv.simulate(case.peers, case.network) as net:
+        return solve_seconds(net, case, 1)
+
+
 def namespace_seconds(case, repeats):
     """The time of the solve, and the round trip of a ping between two of the idle hosts."""
     with Lab() as lab:
@@ -74,16 +79,20 @@ def namespace_seconds(case, repeats):
 
 def compare(case, repeats):
     """Print a row of the table, and return whether it meets its targets."""
-    with peermv.simulate(case.peers, case.network) as net:
-        simulated_s = solve_seconds(net, case, 1)
+    simulated_s = simulated_seconds(case)
     with peermv.local(case.peers, case.network, threads=1) as net:
         emulated_s = solve_seconds(net, case, repeats)
     met = abs(simulated_s / emulated_s - 1) <= EMULATOR_TARGET
-    row = f"{case.name:10}{case.peers:6}{simulated_s:10.3f} s{emulated_s:10.3f} s{simulated_s / emulated_s - 1:+8.1%}"
+    row = f"{case.name:10}{case.peers:6}{simulated_s:10.3f} s"
+    row += f"{emulated_s:10.3f} s{simulated_s / emulated_s - 1:+8.1%}"
     if not missing():
         real_s, round_trip_s = namespace_seconds(case, repeats)
-        met &= abs(simulated_s / real_s - 1) <= NAMESPACE_TARGET
-        row += f"{real_s:10.3f} s{simulated_s / real_s - 1:+8.1%}{round_trip_s * 1e3:8.1f} ms"
+        # wirefilter adds a little to the delay asked of it, so simulate the links as they turned out.
+        matched_s = simulated_seconds(replace(case, latency_ms=round_trip_s / 2 * 1e3))
+        met &= abs(matched_s / real_s - 1) <= NAMESPACE_TARGET
+        row += (
+            f"{round_trip_s * 1e3:8.1f} ms{matched_s:10.3f} s{real_s:10.3f} s{matched_s / real_s - 1:+8.1%}"
+        )
     print(row, flush=True)
     if case.solver == "pipecg":
         delays = [1e3 * seconds / case.iterations / case.latency_ms for seconds in (simulated_s, emulated_s)]
@@ -106,14 +115,10 @@ def main():
         with peermv.join(entry, wait=fields["peers"], work=False) as net:
             print(solve_seconds(net, Case(**fields), options.repeats))
         return
-    print(
-        f"Targets: within {EMULATOR_TARGET:.0%} of the emulator, and {NAMESPACE_TARGET:.0%} of the namespaces."
-    )
+    print(f"Targets: within {EMULATOR_TARGET:.0%} of the emulator, {NAMESPACE_TARGET:.0%} of the namespaces.")
     if missing():
         print(f"No namespaces: {missing()}.")
-    print(
-        f"{'case':10}{'peers':>6}{'simulated':>12}{'emulated':>12}{'error':>8}{'namespaces':>12}{'error':>8}{'ping':>11}"
-    )
+    print("case       peers   simulated    emulated   error       ping   simulated  namespaces   error")
     met = [compare(case, options.repeats) for case in CASES if options.only in (None, case.name)]
     sys.exit(not all(met))
 

@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Callable
 
-SHORTEST_SLEEP_S = 100e-6  # waking through the thread takes about this long, so shorter waits poll
+WAKING_S = 250e-6  # waking through the thread can take this long, so the end of a wait is polled
 
 
 class Alarm:
@@ -50,7 +50,7 @@ class Alarm:
                 self._wake_at(self._calls[0][0])
 
     def _wake_at(self, due_s: float) -> None:
-        if due_s - self._loop.time() < SHORTEST_SLEEP_S:
+        if due_s - self._loop.time() < WAKING_S:
             self._ringing = True
             self._loop.call_soon(self._ring)
             return
@@ -62,7 +62,7 @@ class Alarm:
     def _keep_watch(self) -> None:
         with self._changed, contextlib.suppress(RuntimeError):  # the loop may close first
             while not self._closed:
-                left_s = self._wake_s - self._loop.time()
+                left_s = self._wake_s - WAKING_S - self._loop.time()
                 if left_s > 0:
                     self._changed.wait(min(left_s, threading.TIMEOUT_MAX))
                 else:

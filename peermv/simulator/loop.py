@@ -189,7 +189,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
             heapq.heappop(timers)
         if not timers:
             raise Deadlock(f"The simulation has nothing left to run at {self._now_s:.6g} s, yet isn't done.")
-        self._now_s = max(self._now_s, timers[0][0])
+        if timers[0][0] > self._now_s:
+            self._now_s = timers[0][0]
         while timers and timers[0][0] <= self._now_s:
             self._calls.append(heapq.heappop(timers)[2])
 

@@ -94,6 +94,29 @@ def test_jitter_keeps_the_order_of_a_lane():
     assert times == sorted(times) != emulated("latency=20ms,bandwidth=100Mbit", messages)
 
 
+def test_real_queueing_passes_inside_the_latency_whatever_the_senders_clock_says():
+    loop, times = VirtualLoop(), []
+
+    async def play():
+        sender, receiver = (
+            EmulatedLink(parse_network("latency=20ms"), i, VirtualTimers(loop)) for i in (0, 1)
+        )
+        waybills, delivered = asyncio.Queue(), asyncio.Queue()
+        for real_s in (0.001, 0.008, 0.015, 0.001):
+            start_s = loop.time()
+            sender.depart(1, Lane.CONTROL, 100, waybills.put_nowait)
+            uplink_s, released_s = await waybills.get()
+            await asyncio.sleep(real_s)
+            receiver.arrive(
+                0, Lane.CONTROL, 100, (uplink_s, released_s + 1000), lambda: delivered.put_nowait(0)
+            )
+            await delivered.get()
+            times.append(loop.time() - start_s)
+
+    loop.run_until_complete(play())
+    assert times == pytest.approx([0.021, 0.021, 0.025, 0.021], rel=0.002)
+
+
 async def test_in_real_time_nothing_comes_early_or_out_of_order_and_closing_ends_the_thread():
     loop, threads, arrivals = asyncio.get_running_loop(), threading.active_count(), asyncio.Queue()
     sender, receiver = (EmulatedLink(parse_network("latency=5ms,jitter=2ms"), host) for host in range(2))
