@@ -14,6 +14,7 @@ from typing import Any, Self
 import numba
 import platformdirs
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 
 class _Locator:
@@ -79,3 +80,8 @@ class DiskCache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., object], sources: Sequence[Path]) -> None:
         super().__init__(function)
         self._cache_file = _Entries(self._impl.filename_base, sources)
+
+    def load_overload(self, signature: object, context: object) -> object:
+        """Numba would first import all that it can compile, about 20 MB that finished code doesn't need."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
