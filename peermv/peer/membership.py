@@ -19,6 +19,7 @@ log = logging.getLogger("peermv.members")
 
 WATCH_EVERY_S = 4.0
 SPREAD_AFTER_S = 0.02  # changes that come together travel together
+SETTLED_AFTER_S = 0.3
 UPKEEP_EVERY_S = 2.5
 UPKEEPS_A_DIGEST = 8
 RECALLS_AN_UPKEEP = 8
@@ -139,9 +140,12 @@ class Membership:
             await asyncio.sleep(UPKEEP_EVERY_S)
             upkeeps += 1
             if upkeeps % UPKEEPS_A_DIGEST == 0:
-                for peer in self.roster.successors()[:1]:
-                    self._channel.send(peer, Digest(self.roster.digest(self.own)))
+                self._send_digest()
             self._recall_those_due()
+
+    def _send_digest(self) -> None:
+        for peer in self.roster.successors()[:1]:
+            self._channel.send(peer, Digest(self.roster.digest(self.own)))
 
     def _recall_those_due(self) -> None:
         now_s = self._world.clock()
@@ -169,6 +173,9 @@ class Membership:
     def _spread(self) -> None:
         self._mend_relay()
         news, self._news, self._spreading = list(self._news.values()), {}, None
+        if not set(self.roster.successors()) <= set(self._watched):
+            # What we passed on before we knew of this successor may have missed it.
+            asyncio.get_running_loop().call_later(SETTLED_AFTER_S, self._send_digest)
         self._rewatch()
         if news:
             relay = [self.own.relay] if self.own.relay and self.own.id in {one.id for one in news} else []

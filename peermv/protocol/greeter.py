@@ -19,11 +19,11 @@ class Greeter:
     def __init__(self, own_id: PeerId, world: World) -> None:
         self._id = own_id
         self._transport = world.transport
-        self._waiting: list[tuple[str, asyncio.Future[Greeted]]] = []
+        self._waiting: list[tuple[str, asyncio.Future[Greeted | None]]] = []
 
     async def greet(self, address: str, timeout_s: float) -> Greeted | None:
         """Who answers at `address`, if anyone. Call `release` afterwards."""
-        answer: asyncio.Future[Greeted] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Greeted | None] = asyncio.get_running_loop().create_future()
         greeting = encode_envelope(Envelope(VERSION, self._id, "", Kind.GREETING, body=address.encode()))
         self._waiting.append((address, answer))
         try:
@@ -62,6 +62,10 @@ class Greeter:
                 f"{VERSION}. Install the same release of peermv on both.",
             )
 
+    def on_refused(self, address: str) -> None:
+        for answer in self._pending(address):
+            answer.set_result(None)
+
     def on_rejected(self, address: str) -> None:
         self._fail(
             address,
@@ -76,5 +80,5 @@ class Greeter:
         for answer in self._pending(address):
             answer.set_exception(AddressError(cause))
 
-    def _pending(self, address: str) -> list[asyncio.Future[Greeted]]:
+    def _pending(self, address: str) -> list[asyncio.Future[Greeted | None]]:
         return [answer for dialed, answer in self._waiting if dialed == address and not answer.done()]

@@ -263,6 +263,8 @@ class Switchboard:
         return contact is not None and contact.answered and not contact.closed
 
     def on_closed(self, peer: PeerId, refused: bool) -> None:
+        if refused:
+            self.greeter.on_refused(peer)  # a greeting goes by its address
         contact = self._contacts.get(peer)
         if contact is None or contact.via or not (peer in self._watched or contact.has_unacknowledged):
             return

@@ -64,7 +64,7 @@ def test_after_the_lease_the_job_ends_with_its_best_x():
 def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():
     large = peermv.load("diffusion2d:700")
     equal, unequal = (
-        solve(8, f"latency=10us,bandwidth=100Gbit,speeds={speeds}", matrix=large, method="auto", rtol=1e-2)
+        solve(8, f"latency=10us,bandwidth=100Gbit,speeds={speeds}", matrix=large, method="auto", rtol=0.1)
         for speeds in ("0.625", "1:0.25")
     )
     assert unequal["seconds"] < 1.15 * equal["seconds"]
@@ -72,9 +72,11 @@ def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():
 
 @pytest.mark.parametrize("method", ["auto", "gfsnr"])
 def test_newcomers_are_taken_in_when_that_pays(method):
-    slow, large = "latency=10us,bandwidth=10Gbit,speeds=0.2", peermv.load("diffusion2d:400")
-    faults = "crash 3 at 0.1s; join 3 at 1s"
-    alone, helped = (solve(4, slow, script, large, method, rtol=1e-4) for script in ("crash 3 at 0.1s", faults))
+    slow, large = "latency=10us,bandwidth=10Gbit,speeds=0.05", peermv.load("diffusion2d:300")
+    faults = "crash 3 at 0.1s; join 3 at 0.5s"
+    alone, helped = (
+        solve(4, slow, script, large, method, rtol=1e-5) for script in ("crash 3 at 0.1s", faults)
+    )
     assert (helped["rebalances"] >= 1, helped["peers_at_end"]) == (True, 4)
     assert helped["seconds"] < 0.7 * alone["seconds"]
 

@@ -90,13 +90,13 @@ def test_the_report_counts_the_halos_and_the_trace_has_every_peer(net, tmp_path)
     assert len({event["pid"] for event in events if event["name"] == "compute"}) == 3
 
 
-@pytest.mark.parametrize("count", [2, 8])
-def test_the_public_systems_solve_with_default_settings(count):
+def test_the_public_systems_solve_with_default_settings():
+    """tests/solvers has them in more fragments, and with more right-hand sides."""
     others = ("sherman5", "add32", "young1c")
     entries = [entry for entry in manifest("real") if entry["spd"] or entry["file"].startswith(others)]
     if not entries:
         pytest.skip("the public matrices aren't here")
-    with peermv.local(count) as network:
+    with peermv.local(4) as network:
         for entry in entries:
             matrix = peermv.load(entry["path"])
             b = np.random.default_rng(0).standard_normal(entry["rows"])
