@@ -124,11 +124,9 @@ class Crew:
                 setting.host_of(member.id) if setting.host_of else next(self._host_numbers)
             )
         host = self._channel.hosts[member.id]
-        emulated = setting.network if setting.world == "emulated" else None
-        request = Open(self._site.members.own, host, emulated, setting.network is None, self._trace)
         asked_s = clock()
         try:
-            opened = await self._channel.call(member.id, request, Opened)
+            opened = await self._channel.call(member.id, self._opening(host), Opened)
         except PeerLostError:
             return
         except RefusedError as refusal:
@@ -159,6 +157,21 @@ class Crew:
         request = Echo(np.empty(0, np.uint8))
         calls = (self._channel.call(peer, request, Echo) for peer in list(self.workers))
         await asyncio.gather(*calls, return_exceptions=True)
+
+    async def ask_for_room(self) -> None:
+        """Other jobs may have ended since this one was opened."""
+
+        async def ask(worker: Worker) -> None:
+            worker.room_bytes = (
+                await self._channel.call(worker.id, self._opening(worker.host), Opened)
+            ).room_bytes
+
+        await asyncio.gather(*map(ask, list(self.workers.values())), return_exceptions=True)
+
+    def _opening(self, host: int) -> Open:
+        setting = self._setting
+        emulated = setting.network if setting.world == "emulated" else None
+        return Open(self._site.members.own, host, emulated, setting.network is None, self._trace)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         if loss != "reset" and self.dismiss(peer) and loss == "silent":

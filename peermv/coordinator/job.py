@@ -41,6 +41,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 LONG_UPLOAD_S = 3.0
+BLOCK_BYTES_A_PEER = 2**25  # a wider block goes in batches of columns
 
 
 class Job:
@@ -158,7 +159,8 @@ class Job:
             ledger.on_recovery = lambda: self._recovered_at.append(steps.made)
             try:
                 return await call()
-            except asyncio.CancelledError:
+            except BaseException:
+                self._placement.buffers.clear()  # a worker may still write into them
                 if self._is_closed:
                     raise JobError("The distributed matrix was closed during this call.") from None
                 raise
@@ -171,7 +173,14 @@ class Job:
 
     async def multiply(self, x: Array, operation: Operation) -> Array:
         out = np.empty((self.matrix.shape[operation != "plain"], *x.shape[1:]), x.dtype)
-        await self._star.multiply(x, out, operation)
+        if x.ndim == 1:
+            await self._star.multiply(x, out, operation)
+            return out
+        width = max(
+            1, BLOCK_BYTES_A_PEER * len(self._placement.shares) // (max(self.matrix.shape) * x.itemsize)
+        )
+        for first in range(0, x.shape[1], width):
+            await self._star.multiply(x[:, first : first + width], out[:, first : first + width], operation)
         return out
 
     async def iterate(self, spec: Spec, inputs: dict[str, Array], state: State) -> Outcome:

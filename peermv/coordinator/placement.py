@@ -65,6 +65,7 @@ class Placement:
         self._options = options
         self._first_id = 0  # fragments of different cuts have different ids
         self._is_ready = False
+        self._was_refused_room = False
         self._displaced: set[int] = set()
 
     def assign(self, layout: Layout, holders: list[PeerId]) -> None:
@@ -186,6 +187,7 @@ class Placement:
         except RefusedError as refusal:
             if refusal.cause != "memory":
                 return refusal
+            self._was_refused_room = True
             worker.room_bytes = sum(self.bytes_of(key - self._first_id) for key in worker.fragments)
             return RefusedError(worker.id, Failure("superseded"))
         except PeerLostError as loss:
@@ -219,6 +221,9 @@ class Placement:
         if not self._crew.workers:
             await self._crew.recruit_at_least_one()
         if self._reassign():
+            if not self._was_refused_room:  # otherwise it would offer the same room again, for ever
+                await self._crew.ask_for_room()
+            self._was_refused_room = False
             await self._crew.recruit_at_least_one()
             if missing_bytes := self._reassign():
                 raise NoPeersError(

@@ -49,7 +49,6 @@ class Membership:
         self._watched: list[PeerId] = []
         self._news: dict[PeerId, Member] = {}
         self._recalls: dict[PeerId, tuple[float, float]] = {}  # when it was lost, and when to call next
-        self._needs_relay = False
         self._changed = asyncio.Event()
         self._spreading: asyncio.TimerHandle | None = None
 
@@ -183,8 +182,8 @@ class Membership:
                 self._channel.send(peer, Changes(news))
 
     def _mend_relay(self) -> None:
-        self._needs_relay |= self.own.relay is not None
-        if not self._needs_relay or self.own.relay in self.roster.alive:
+        relay = self.roster.alive.get(self.own.relay or "")
+        if self.own.relay is None or (relay and relay.address):
             return
         candidates = [member for member in self.others() if member.address]
         # A one-shot submitter is soon gone, and few can dial a loopback address.

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from peermv.arrays import Array
-from peermv.protocol.codec import Codec, Letter, Outside
+from peermv.protocol.codec import Codec, Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.messages import Failure, Message, Place, Wire, kind_of
 from peermv.protocol.packets import MalformedError
@@ -80,7 +80,7 @@ class Post:
         try:
             letter, shared_bytes = self.codec.decode(header, buffers)
         except MalformedError as error:
-            self._refuse_malformed(source, self.codec.decode_outside(header), str(error))
+            self.on_unreadable(source, header, str(error))
             return
         channel = self.channels.get(letter.job)
         if channel is None:
@@ -94,8 +94,9 @@ class Post:
             lane = lane_for(letter, size_bytes)
             channel.shaper.arrive(channel.hosts.get(source, 0), lane, size_bytes, waybill, deliver)
 
-    def _refuse_malformed(self, source: PeerId, outside: Outside, cause: str) -> None:
+    def on_unreadable(self, source: PeerId, header: Frame, cause: str) -> None:
         """Whoever waits on this message learns that it can't be read."""
+        outside = self.codec.decode_outside(header)
         failure = Failure("internal", f"a message can't be read: {cause[:200]}")
         if outside.call:
             self.send_now(source, Letter(outside.job, outside.epoch, failure, answers=outside.call))

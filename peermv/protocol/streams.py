@@ -126,7 +126,7 @@ class Incoming:
         if envelope.kind is Kind.HEAD:
             self._parts, self._unfilled = [], deque()
             if sum(envelope.sizes) > limit_bytes:
-                raise MalformedError("a message larger than this machine's memory")
+                raise MemoryError
             self._parts = [np.empty(size, np.uint8) for size in envelope.sizes]
             self._unfilled = deque(part for part in self._parts if len(part))
             self._filled = 0

@@ -30,6 +30,8 @@ class Listener(Protocol):
         self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], waybill: Waybill | None
     ) -> None: ...
 
+    def on_unreadable(self, source: PeerId, header: Frame, cause: str) -> None: ...
+
     def on_lost(self, peer: PeerId, loss: Loss) -> None: ...
 
 
@@ -204,7 +206,14 @@ class Switchboard:
             self._listener.on_parts(contact.peer, envelope.body, [*map(bytearray, frames)], envelope.waybill)
             return
         contact.note_life()  # chunks flow on credit, so a long transfer proves that we are heard
-        if parts := stream.assemble(envelope, frames, self._largest_message_bytes):
+        try:
+            parts = stream.assemble(envelope, frames, self._largest_message_bytes)
+        except MemoryError:
+            self._listener.on_unreadable(
+                contact.peer, frames[0] if frames else b"", "it is too large for --memory"
+            )
+            return
+        if parts:
             self._signal(contact, Kind.ACK, contact.via)  # lets the sender free its arrays
             self._listener.on_parts(contact.peer, parts[0].data, parts[1:], envelope.waybill)
 

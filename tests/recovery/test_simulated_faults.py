@@ -8,6 +8,7 @@ from tests.recovery.schedules import run_schedule
 
 A = peermv.load("poisson2d:100")
 B = np.cos(np.arange(A.shape[0]) ** 2.0)
+ONCE_FAILED = [67, 116]
 LINKS = "latency=5ms,bandwidth=1Gbit"
 
 
@@ -20,7 +21,7 @@ def solve(peers, network=LINKS, faults=None, matrix=A, method="contiguous", **op
         return D.report()
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", [*range(50), *ONCE_FAILED])
 def test_a_schedule_of_faults_ends_in_a_right_answer(seed):
     """Replay one with `python benchmarks/soak.py --seed N`."""
     assert run_schedule(seed)["seconds"] > 0

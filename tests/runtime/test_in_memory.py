@@ -14,6 +14,7 @@ from peermv.coordinator import solving
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.peer.compute import RealCompute
 from peermv.peer.node import Node, PeerSettings
+from peermv.planning import fragment_bytes
 from peermv.protocol.in_memory import InMemoryTransport
 from peermv.protocol.world import World
 
@@ -72,6 +73,26 @@ async def test_missing_memory_is_stated(form):
     submitter, *_ = await form(10**9, 10_000, 10_000)
     with pytest.raises(peermv.InputError, match=r"\d kB"):
         await solve_on(submitter)
+
+
+async def test_room_that_another_job_has_freed_takes_a_lost_fragment(form):
+    room_bytes = int(1.2 * fragment_bytes(225, A.nnz, 8))
+    submitter, _, doomed = await form(10**9, room_bytes, room_bytes)
+    earlier, job = await solve_on(submitter), await solve_on(submitter)
+    earlier.close()
+    await doomed.close()
+    np.testing.assert_allclose(await job.multiply(np.ones(225), "plain"), A @ np.ones(225), atol=1e-12)
+
+
+async def test_a_message_past_a_peers_limit_is_refused_and_a_wide_block_is_batched(form, monkeypatch):
+    monkeypatch.setattr("peermv.peer.node.SMALLEST_MESSAGE_LIMIT_BYTES", 0)
+    submitter, _ = await form(10**9, 100_000)
+    job, X = await solve_on(submitter), np.cos(np.arange(225 * 300)).reshape(225, 300)
+    with monkeypatch.context() as patch:
+        patch.setattr("peermv.coordinator.job.BLOCK_BYTES_A_PEER", 100_000)
+        np.testing.assert_allclose(await job.multiply(X, "plain"), A @ X, atol=1e-12)
+    with pytest.raises(peermv.JobError, match="too large"):
+        await job.multiply(X, "plain")
 
 
 async def test_a_long_computation_leaves_the_loop_free():

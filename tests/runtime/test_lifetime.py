@@ -83,6 +83,19 @@ def test_an_interrupt_cancels_the_call_only_even_inside_a_running_loop(start):
     assert y.sum() == 397
 
 
+def test_an_interrupted_product_does_not_write_into_the_next():
+    large = peermv.load("diffusion2d:150")
+    x, y = np.random.default_rng(0).random((2, large.shape[0]))
+    with peermv.local(2) as net:
+        D, slow = net.distribute(large), net.peers[0].pid
+        os.kill(slow, signal.SIGSTOP)
+        threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            D @ x
+        threading.Timer(0.3, os.kill, [slow, signal.SIGCONT]).start()
+        np.testing.assert_allclose(D.T @ y, large.T @ y, atol=1e-11)
+
+
 def test_threads_may_share_a_matrix_and_closing_ends_their_calls():
     with peermv.local(2) as net, ThreadPoolExecutor(4) as pool:
         D = net.distribute(A / 8)
