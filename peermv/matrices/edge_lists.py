@@ -1,5 +1,6 @@
 """Edge lists as text or CSV. Ids are indices from 0, and A[from, to] is the weight, or 1."""
 
+import logging
 import re
 
 import numpy as np
@@ -14,7 +15,12 @@ from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.sources import LineError, Source
 from peermv.matrices.tables import Growing, Table, counted
 
+log = logging.getLogger("peermv")
+
 MAX_ID = 2**53 - 1
+# Among so many edges, one from 0 to 1 is no coincidence only if this share of them lead to the next id.
+MANY_EDGES = 100
+NEXT_ID_SHARE = 0.05
 
 # Column names, without their spaces and punctuation.
 _NODE = r"(?:node|vertex)?(?:id|index)?"
@@ -41,6 +47,7 @@ def read_matrix(source: Source) -> Csr:
     rows, cols, values = sources.finish(), targets.finish(), weights.finish()
     if layout.names is None:
         _refuse_size_line(rows, cols, values if len(columns) == 3 else None, layout.first_line)
+        _question_column_numbers(source.name, layout, rows, cols)
     size = int(max(rows.max(), cols.max())) + 1
     try:
         require_room_for_matrix(size, size, len(values))
@@ -94,3 +101,20 @@ def _refuse_size_line(rows: Array, columns: Array, values: Array | None, line: i
             "This row may be an edge, or the sizes of what follows. If it is sizes, remove it or add a "
             "Matrix Market banner. If it is an edge, put a header line that names the columns above it.",
         )
+
+
+def _question_column_numbers(name: str, layout: Layout, rows: Array, columns: Array) -> None:
+    """pandas heads unnamed columns with 0,1 or 0,1,2, and many a true list starts with that edge too."""
+    first, separator = layout.sample[0], layout.dialect.separator
+    if layout.first_line > 1 or first not in (["0", "1"], ["0", "1", "2"]) or len(rows) == 1:
+        return
+    doubt = f"{quoted(separator.join(first))} may be an edge, or the column numbers that pandas writes."
+    cure = "If it is column numbers, remove it. If it is an edge, put a line that names the columns above it."
+    rows, columns = rows[1:], columns[1:]
+    recurs = ((rows == 0) & (columns == 1)).any()
+    stands_out = len(rows) >= MANY_EDGES and (columns - rows == 1).mean() < NEXT_ID_SHARE
+    # Published lists, which often start with this edge, have spaces or tabs.
+    if separator in ",;" and (len(first) == 3 or recurs or stands_out):
+        raise LineError(1, f"{doubt} {cure}")
+    if separator != " ":
+        log.warning("%s, line 1: %s It is read as an edge. %s", name, doubt, cure)

@@ -47,6 +47,41 @@ def test_a_time_is_no_weight(save):
     assert load(save("a.csv", "src,dst,timestamp\n0,1,1700000000\n")).data.tolist() == [1]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1\n2,0\n0,1\n",
+        "0,1,2\n1,0,0.5\n2,0,3.0\n",
+        "\ufeff0;1;2\r\n1;0;5\r\n",
+        "0,1\n" + "".join(f"{node},{node + 7}\n" for node in range(200)),
+    ],
+)
+def test_likely_column_numbers_are_refused_and_both_cures_work(save, text):
+    assert re.search("line 1: .*column numbers", refusal(load, save("a.csv", text)))
+    first, _, rest = text.removeprefix("\ufeff").partition("\n")
+    header = first.replace("0", "from").replace("1", "to").replace("2", "weight")
+    difference = load(save("b.csv", f"{header}\n{first}\n{rest}")) - load(save("c.csv", "# edges\n" + rest))
+    assert list(difference.todok().keys()) == [(0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "edges", "warnings"),
+    [
+        ("0,1\n1,2\n2,0\n", 3, 1),
+        ("".join(f"{node},{node + 1}\n" for node in range(200)), 200, 1),
+        ("0\t1\n1\t2\n2\t0\n", 3, 1),
+        ("0 1\n1 2\n0 1\n", 2, 0),
+        ("0 1 2\n1 0 3\n", 2, 0),
+        ("# a triangle\n0,1\n1,2\n2,0\n", 3, 0),
+        (",0,1\n0,0,1\n1,1,2\n", 2, 0),
+    ],
+)
+def test_a_likely_first_edge_from_0_to_1_is_read(save, caplog, text, edges, warnings):
+    A = load(save("a.csv", text))
+    assert A.nnz == edges and A[0, 1]
+    assert caplog.text.count("is read as an edge") == warnings
+
+
 def test_reads_what_networkx_writes(tmp_path):
     graph = networkx.gnm_random_graph(500, 20_000, seed=0, directed=True)
     weights = np.random.default_rng(0).standard_normal(20_000).tolist()
