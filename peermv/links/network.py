@@ -58,6 +58,11 @@ class Network(msgspec.Struct, frozen=True):
         start, end = self.host(source), self.host(destination)
         return start.last_mile_s + self.site_latencies_s[start.site][end.site] + end.last_mile_s
 
+    def at_speeds(self, speeds: Sequence[float]) -> "Network":
+        """The same links, with peers 1, 2, ... at these speeds."""
+        peers = (replace(self.host(index), speed=speed) for index, speed in enumerate(speeds, start=1))
+        return replace(self, peers=tuple(peers))
+
     def select(self, hosts: Sequence[int]) -> "Network":
         """The same network renumbered: its host i is this one's `hosts[i]`."""
         submitter, *peers = (self.host(int(index)) for index in hosts)
@@ -90,4 +95,4 @@ def _require_delay(what: str, value_s: float) -> None:
 
 
 _PROCESS = Host(uplink_bytes_per_s=2e9, downlink_bytes_per_s=2e9)
-LOCAL = Network("local", _PROCESS, (_PROCESS,), site_latencies_s=((25e-6,),), one_machine=True)
+LOCAL = Network("local", _PROCESS, (_PROCESS,), site_latencies_s=((15e-6,),), one_machine=True)

@@ -1,6 +1,6 @@
 """Ways to cut a matrix into fragments of whole rows, and the measures of a cut. See docs/methods.md."""
 
-from peermv.partitioning.checks import parse_speeds
+from peermv.partitioning.checks import parse_speeds, relative_speeds
 from peermv.partitioning.measures import Partition, Traffic
 from peermv.partitioning.methods import (
     METHODS,
@@ -25,4 +25,5 @@ __all__ = [
     "load_function",
     "owner_count",
     "parse_speeds",
+    "relative_speeds",
 ]

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from peermv.kernels import FragmentMatrix
+from peermv.kernels.choice import repays_numba
 from peermv.kernels.cost import NUMBA_LOAD_S, product_seconds
 from peermv.partitioning import Partition
+from peermv.planning.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,14 @@ class Arithmetic:
 
     product_ratio: float = 1.0  # to `product_seconds`
     fused: bool = False  # whether a solver's vector updates are compiled
+
+
+def guess_arithmetic(layout: Layout, products: int) -> Arithmetic:
+    """From the sizes alone, which tell whether the heaviest peer compiles, but not which format it gets."""
+    heaviest = int(layout.nnz.argmax())
+    rows, nnz = int(layout.rows[heaviest]), int(layout.nnz[heaviest])
+    product_s = product_seconds(rows, nnz, layout.itemsize)
+    return Arithmetic(fused=repays_numba(nnz, product_s, products, timed=False))
 
 
 def probe_arithmetic(partition: Partition, products: int | None) -> Arithmetic:

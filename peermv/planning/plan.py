@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from peermv.arrays import Array, Csr
 from peermv.errors import InputError, require_choice
 from peermv.links import LOCAL, Network, format_seconds, parse_network
 from peermv.matrices import as_csr
-from peermv.partitioning import Method, Partition, cut, owner_count
+from peermv.partitioning import Method, Partition, cut, owner_count, relative_speeds
 from peermv.planning.cost_model import EXCHANGES
 from peermv.planning.placement import Pool
 from peermv.planning.search import Job, Search
@@ -52,12 +51,9 @@ def partition(
     if not _is_auto(method):
         return cut(matrix, k, method, speeds=speeds, seed=seed, nit=nit)
     started = time.perf_counter()
-    if speeds is not None:
-        cut(matrix, k, "contiguous", speeds=speeds)  # refuses bad speeds as every method does
-        relative = np.asarray(speeds, dtype=float) / np.max(speeds)
-        hosts = (replace(links.host(at + 1), speed=speed) for at, speed in enumerate(relative.tolist()))
-        links = replace(links, peers=tuple(hosts))
     count = _whole_number("number of fragments", k)
+    if speeds is not None:
+        links = links.at_speeds(relative_speeds(speeds, count).tolist())
     chosen = plan_fragments(
         matrix, links, count, fragments=count, products=products, seed=seed, nit=nit
     ).partition

@@ -14,13 +14,9 @@ _FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
 SUM_BYTES = 48  # a solver's few numbers
 
 
+@functools.lru_cache(maxsize=16)
 def reduction_fanout(network: Network, peers: int) -> int:
     """0 for all-to-all, or else how many children a peer has in a tree over hosts 1..peers in heap order."""
-    return _best_fanout(network, peers)
-
-
-@functools.lru_cache(maxsize=16)
-def _best_fanout(network: Network, peers: int) -> int:
     return best_reduction(Links(network, np.arange(peers))).fanout
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from peermv.arrays import Array, Csr
 from peermv.links import Network
 from peermv.partitioning import Method, Partition, cut
+from peermv.planning.arithmetic import guess_arithmetic
 from peermv.planning.cost_model import CostModel
 from peermv.planning.layout import Layout, blank_layout, count_layout, sample_layout, scattered, with_traffic
 from peermv.planning.placement import Pool, Team
@@ -148,10 +149,11 @@ class Search:
     def _predict(self, layout: Layout, first: Layout | None = None) -> tuple[float, float]:
         """The seconds of distribution and the products, and its iterations over a `first` cut's."""
         job, ratio = self._job, 1.0
-        model = CostModel(layout, job.network)
+        model = CostModel(layout, job.network, guess_arithmetic(layout, job.products))
         if not job.solving:
             return model.distribute_s() + job.products * model.product_s(job.exchange), ratio
-        step_s = iteration_seconds(model, "pipecg", "jacobi", job.exchange)
+        solver = "cg" if job.network.one_machine else "pipecg"  # as `auto` would choose
+        step_s = iteration_seconds(model, solver, "jacobi", job.exchange)
         waits = step_s > _WAITING_BOUND * (model.multiply_s / model.speed).max()
         if waits and first is not None and first.volume and not job.network.one_machine:
             # Block Jacobi's condition number grows with the coupling that it leaves out.

@@ -30,7 +30,6 @@ class Links:
         self._last_mile_s = np.array([host.last_mile_s for host in hosts])
         self._site = np.array([host.site for host in hosts])
         self._site_latencies_s = np.array(network.site_latencies_s)
-        self._jitter_s = network.jitter_s
 
     def latency_s(self, source: Array | int, destination: Array | int) -> Array:
         between = self._site_latencies_s[self._site[source], self._site[destination]]

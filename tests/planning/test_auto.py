@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,9 +7,9 @@ import pytest
 import scipy.sparse
 
 import peermv
-from peermv.links import LOCAL, parse_network
+from peermv.links import LOCAL, parse_network, parse_seconds
 from peermv.partitioning import Partition
-from peermv.planning import expected_products, plan_fragments
+from peermv.planning import expected_products, plan_fragments, predict_solve
 
 INTERNET = parse_network("internet")
 
@@ -75,6 +76,15 @@ def test_the_count_follows_the_work_and_the_links(grid):
     large = peermv.load("poisson2d:700")
     assert count(grid, "lan") == count(large, "internet") == 1
     assert count(large, "lan") >= 8
+
+
+def test_a_local_solve_is_planned_as_the_cg_that_will_run():
+    A = peermv.load("diffusion2d:300")
+    plan = plan_fragments(A, LOCAL, 2, fragments="auto", products=10**5)
+    planned_s = parse_seconds(re.search(r"predicted (\S+ \S+)", plan.reason)[1])
+    assert planned_s == pytest.approx(
+        predict_solve(plan.partition, LOCAL, 10**5, products=10**5).solve_s, rel=0.4
+    )
 
 
 def test_fewer_fragments_go_to_the_fastest_peers(grid):
