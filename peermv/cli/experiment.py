@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from peermv.cli.options import Json
 from peermv.cli.output import format_table, print_json, say, show
 from peermv.errors import InputError, JobError
 
@@ -34,7 +35,7 @@ def experiment(
         bool, typer.Option("--dry-run", help="Check the settings and estimate the time.")
     ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run the finished cells again too.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Sweep a job over matrices, methods, peers and networks, and write tables, figures and a report.
 

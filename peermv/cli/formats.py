@@ -5,18 +5,17 @@ from typing import Annotated
 
 import typer
 
+from peermv.cli.options import Json, Matrix
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar
 
 
 def formats(
-    matrix: Annotated[
-        str, typer.Argument(metavar="MATRIX", help="A matrix file, or a generator such as poisson2d:1000.")
-    ],
+    matrix: Matrix,
     products: Annotated[
         int, typer.Option(min=1, help="How many products `auto` expects. Few don't repay a conversion.")
     ] = 1_000_000,
     threads: Annotated[int, typer.Option(min=1, max=512, help="Threads for each product.")] = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Time and size each storage format on this machine, and mark the one that `auto` picks.
 

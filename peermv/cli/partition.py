@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from peermv.cli.options import Json, Matrix
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, say
 from peermv.errors import InputError
 
@@ -30,9 +31,7 @@ HEADINGS = {
 
 
 def partition(
-    matrix: Annotated[
-        str, typer.Argument(metavar="MATRIX", help="A matrix file, or a generator such as poisson2d:300.")
-    ],
+    matrix: Matrix,
     fragments: Annotated[
         str | None,
         typer.Option(metavar="K|auto", help="How many. --speeds or a file of owners can say it instead."),
@@ -75,28 +74,32 @@ def partition(
         Path | None,
         typer.Option(metavar="FILE", help="Draw the pattern, the loads and the traffic: .png, .pdf or .svg."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Cut a matrix into fragments of rows, and measure their balance and traffic.
 
     Example: peermv partition poisson2d:300 --fragments 8 --method all --network broadband
     """
+    from peermv.cli.running import refuse_overwriting
     from peermv.experiments.drawing import check_figure_path
     from peermv.experiments.partition_figure import draw_partitions
     from peermv.links import LOCAL, parse_network
     from peermv.machine import usable_cores
     from peermv.matrices import check_vector_path, load, write_vectors
-    from peermv.partitioning import cut, owner_count, parse_speeds
+    from peermv.partitioning import cut, owner_count, parse_speeds, relative_speeds
     from peermv.planning import plan_fragments
 
     shares = None if speeds is None else parse_speeds(speeds)
     methods = _methods(method, with_speeds=shares is not None)
     count = _count(fragments, shares)
-    links = _at_speeds(parse_network(network) if network else LOCAL, shares)
+    links = parse_network(network) if network else LOCAL
+    if shares:
+        links = links.at_speeds(relative_speeds(shares, len(shares)).tolist())
     if out:
         if len(methods) > 1:
             raise InputError("--out holds the owners of one method. Name one with --method, not all.")
         check_vector_path(out)
+        refuse_overwriting("--out", out, matrix)
     if plot:
         check_figure_path(plot)
     with progress_bar(f"Reading {matrix}") as progress:
@@ -164,18 +167,6 @@ def _count(fragments: str | None, speeds: list[float] | None) -> int | str | Non
     return int(fragments)
 
 
-def _at_speeds(network: "Network", speeds: list[float] | None) -> "Network":
-    """The network with its peers at these speeds, the fastest being the reference machine."""
-    from msgspec.structs import replace
-
-    from peermv.partitioning.checks import relative_speeds
-
-    if speeds is None:
-        return network
-    relative = relative_speeds(speeds, len(speeds)).tolist()
-    return replace(network, peers=tuple(replace(network.host(i), speed=s) for i, s in enumerate(relative, 1)))
-
-
 def _report(partition: "Partition", network: "Network | None", plan: "Plan | None" = None) -> dict[str, Any]:
     from peermv.planning import predict
 
@@ -196,9 +187,7 @@ def _report(partition: "Partition", network: "Network | None", plan: "Plan | Non
         "loads": partition.loads,
     }
     if network:
-        prediction = predict(
-            partition, network, plan.holders if plan else None, itemsize=partition.matrix.dtype.itemsize
-        )
+        prediction = predict(partition, network, plan.holders if plan else None)
         report["network"] = network.name
         report["predicted_product_seconds"] = prediction.product_s["direct"]
         report["predicted_distribute_seconds"] = prediction.distribute_s

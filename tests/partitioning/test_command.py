@@ -71,6 +71,13 @@ def test_written_owners_come_back_as_a_method(name):
     assert written.tolist() == cut(peermv.load("mesh2d:200"), 5, "gfsnz").owner.tolist()
 
 
+def test_the_owners_never_replace_the_matrix(tmp_path):
+    (tmp_path / "edges.txt").write_text("1 0\n0 1\n")
+    with pytest.raises(peermv.InputError, match="would overwrite the input"):
+        run("edges.txt --fragments 2 --out ./edges.txt")
+    assert (tmp_path / "edges.txt").read_text() == "1 0\n0 1\n"
+
+
 def test_what_a_function_prints_stays_out_of_the_report(tmp_path):
     (tmp_path / "chatty.py").write_text("def cut(A, k, seed):\n    print('hello')\n    return [0, 1, 0, 1]")
     assert report("poisson2d:2 --fragments 2 --method chatty:cut")[0]["volume"] == 4
