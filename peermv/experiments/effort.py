@@ -10,6 +10,7 @@ from peermv.kernels.cost import product_seconds
 from peermv.links import format_bytes, format_seconds
 from peermv.machine import memory_limit_bytes
 from peermv.partitioning import METHODS
+from peermv.planning.reductions import MAX_NEIGHBOURS
 from peermv.planning.workload import measuring_seconds, partition_seconds
 
 MOST_PEERS = 100_000
@@ -25,7 +26,6 @@ REAL_STEP_S = 300e-6
 
 SCATTERING = ("gfsnz", "s-gfsnz", "balanced")  # their fragments all talk to each other
 NEIGHBOURS = 6
-ALL_TO_ALL_PEERS = 64  # among more, sums usually go through a tree
 
 
 class Size(NamedTuple):
@@ -97,7 +97,7 @@ def _cell_seconds(sweep: Sweep, cell: Cell, size: Size) -> float:
     steps = sweep.options.get("iterations") or min(steps, sweep.options.get("maxiter", steps))
     kernels_s = 3 * product_seconds(rows, nnz)
     if cell.world == "simulated":
-        sums = 0 if sweep.job == "multiply" else peers * (peers if peers <= ALL_TO_ALL_PEERS else 2)
+        sums = 0 if sweep.job == "multiply" else peers * (peers if peers <= MAX_NEIGHBOURS else 2)
         messages = halo + sums if cell.exchange == "direct" else 2 * peers
         return cut_s + SIMULATED_PEER_S * cell.peers + steps * (kernels_s + SIMULATED_MESSAGE_S * messages)
     delay_s = 3 * network.latency_s(0, 1) if network else 0

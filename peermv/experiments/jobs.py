@@ -140,7 +140,8 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> Outcome:
     )
     cut = plan.partition
     prediction = planning.predict(cut, network, plan.holders, products=products)
-    measures = _describe_cut(cut) | {"setup_seconds": plan.partition_cost_s + prediction.distribute_s}
+    setup_s = plan.partition_cost_s / network.submitter.speed + prediction.distribute_s
+    measures = _describe_cut(cut) | {"setup_seconds": setup_s}
     if sweep.job == "solve":
         measures["iterations"] = sweep.options["iterations"]
         measures["seconds"] = planning.predict_solve(

@@ -17,6 +17,7 @@ from peermv.experiments.settings import FigureSettings, Named, Settings
 from peermv.kernels import FORMATS
 from peermv.links import parse_seconds
 from peermv.links.toml_file import unknown_name
+from peermv.planning import EXCHANGES
 from peermv.solvers import PRECONDITIONERS, SOLVERS, WHICH
 
 MOST_CELLS = 100_000
@@ -24,7 +25,7 @@ MOST_CELLS = 100_000
 CHOICES = {
     "world": ("simulated", "model", "emulated", "real"),
     "layout": ("rows", "columns", "grid"),
-    "exchange": ("direct", "star", "broadcast"),
+    "exchange": EXCHANGES,
     "solver": ("auto", *SOLVERS),
     "preconditioner": ("auto", *PRECONDITIONERS),
     "format": ("auto", *FORMATS),

@@ -40,6 +40,13 @@ def test_the_model_is_near_the_simulator(lab, job):
     assert seconds[:2] == pytest.approx(seconds[2:], rel=0.25)
 
 
+def test_the_model_charges_a_slow_submitter_for_the_cut(lab):
+    (lab.folder / "slow.toml").write_text('latency = "1ms"\nsubmitter = { speed = 0.1 }')
+    changes = {"job": "multiply", "methods": "rcm", "networks": "slow.toml", "worlds": ["model", "simulated"]}
+    modelled, simulated = (outcome.measures["setup_seconds"] for outcome in outcomes(lab, **changes))
+    assert modelled == pytest.approx(simulated, rel=0.25)
+
+
 def test_a_solve_that_runs_out_of_iterations_says_so(lab):
     (outcome,) = outcomes(lab, **CG, maxiter=3)
     assert outcome.status == UNCONVERGED and outcome.reason and outcome.measures["residual"] > 1e-3
