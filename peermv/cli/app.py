@@ -1,7 +1,7 @@
 """The `peermv` command: its subcommands, and what becomes of an error."""
 
-import logging
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -46,7 +46,7 @@ def _options(
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    warnings.showwarning = lambda message, *_, **__: say(f"peermv: Warning: {message}")
     try:
         app(prog_name="peermv")
     except peermv.Error as error:

@@ -1,5 +1,6 @@
 """The commands that run a job on peers. Their imports wait until one runs, so that `--help` is quick."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Option
 
 import peermv
 from peermv.cli.options import JobOptions, Matrix, with_job_options
+from peermv.cli.output import say
 from peermv.errors import InputError, require_choice
 
 CARRIED = "carried"
@@ -43,7 +45,7 @@ def multiply(
         if power == 1:
             y = D @ vectors
         else:
-            with running.live_progress(D) as on_step:
+            with running.live_progress(D) as on_step, warnings.catch_warnings(action="ignore"):
                 y = D.power(vectors, power, callback=on_step)
     if not np.isfinite(y).all():
         raise peermv.JobError(
@@ -115,7 +117,14 @@ def solve(
         running.distributed(A, job, products, solving=True) as D,
         running.live_progress(D, history if plot else None) as on_step,
     ):
-        result = D.solve(rhs, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=checkpoint)
+        try:
+            result = D.solve(
+                rhs, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=checkpoint
+            )
+        except KeyboardInterrupt:
+            if checkpoint and checkpoint.exists():
+                say(f"Interrupted. To go on from the last checkpoint, add --x0 {checkpoint}")
+            raise
     try:
         running.finish(D, job, result.x, {})
     finally:

@@ -11,6 +11,7 @@ from peermv.cli.output import format_table, print_json
 from peermv.errors import InputError, NetworkError
 
 WATCH_EVERY_S = 1.0
+SHORT_ID = 6
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -54,17 +55,23 @@ def _describe(report: dict[str, Any]) -> str:
 
     rows = []
     for peer in report["peers"]:
-        row = [peer["id"], peer["hostname"], peer["address"] or f"through {peer['relay']}"]
+        row = [
+            peer["id"][:SHORT_ID],
+            peer["hostname"],
+            peer["address"] or f"via {peer['relay']!s:.{SHORT_ID}}",
+        ]
         if peer["round_trip_seconds"] is None:
-            rows.append([*row, None, None, "no answer", None, None, None])
+            rows.append([*row, None, "no answer", None, None])
             continue
-        memory = f"{format_bytes(peer['reserved_bytes'])} of {format_bytes(peer['memory_bytes'])}"
-        row += [f"{peer['speed']:.2f}", peer["threads"], format_seconds(peer["round_trip_seconds"])]
-        rows.append([*row, memory if peer["works"] else "only submits", peer["fragments"], len(peer["jobs"])])
-    columns = ["peer", "host", "address", "speed", "threads", "round trip", "memory", "fragments", "jobs"]
+        memory = f"{format_bytes(peer['reserved_bytes'])}/{format_bytes(peer['memory_bytes'])}"
+        row += [f"{peer['speed']:.1f}×{peer['threads']}", format_seconds(peer["round_trip_seconds"])]
+        rows.append([*row, memory if peer["works"] else "only submits", peer["fragments"]])
+    columns = ["peer", "host", "address", "speed", "rtt", "memory", "fragments"]
     text = f"peers: {sum(peer['works'] for peer in report['peers'])}\n{format_table(columns, rows)}"
     if not report["jobs"]:
         return f"{text}\n\nNo jobs."
     keys = ["id", "submitter", "rows", "peers", "activity", "iterations", "residual", "recoveries"]
-    jobs = [[job[key] for key in keys] for job in report["jobs"]]
+    jobs = [
+        [job["id"][:SHORT_ID], job["submitter"][:SHORT_ID], *map(job.get, keys[2:])] for job in report["jobs"]
+    ]
     return f"{text}\n\n{format_table(['job', *keys[1:]], jobs)}"

@@ -8,7 +8,7 @@ from typing import Any
 from peermv.client.connect import LinksLike, join, start_peer
 from peermv.client.network import Network
 from peermv.client.nodes import SHARE_OF_MEMORY, Offer
-from peermv.errors import NetworkError
+from peermv.errors import InputError, NetworkError
 from peermv.protocol.addresses import join_address
 from peermv.protocol.token import Token
 
@@ -20,6 +20,8 @@ def on_dask(client: Any, *, network: LinksLike = None, timeout: float = 60.0) ->
 
     peermv must be installed on the workers. The network's token is new, and travels over Dask's connections.
     """
+    if not hasattr(client, "nthreads"):
+        raise InputError(f"on_dask needs a dask.distributed.Client, not a {type(client).__name__}.")
     name, token = secrets.token_hex(8), Token.generate().reveal()
     workers = sorted(client.nthreads())
     if not workers:

@@ -154,6 +154,8 @@ class DistributedMatrix(Operator):
         callback: Callback | None = None,
         path: Path | None = None,
     ) -> T:
+        if callback is not None and not callable(callback):
+            raise InputError("callback must be a function that takes the iteration and the residual.")
         call, self._result = Call(self._bridge), {}
 
         def on_step(iteration: int, residual: float) -> None:

@@ -70,7 +70,9 @@ async def address_towards(names: Sequence[str], timeout_s: float) -> str:
 
 def member_addresses(address: str | Sequence[str]) -> list[str]:
     """One address, or several, as a list or with commas between them."""
-    names = address.split(",") if isinstance(address, str) else list(address)
+    names = address.split(",") if isinstance(address, str) else address
+    if not isinstance(names, Sequence) or not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f'{address!r} isn\'t an address. Write it as text, such as "node1:7700".')
     checked = []
     for name in names:
         host, port = addresses.split_address(name)

@@ -27,7 +27,10 @@ class Operator(LinearOperator):  # type: ignore[misc]
 
     def matmat(self, X: Any) -> Array:
         rows, columns = self.shape
-        x = np.asarray(scipy.sparse.csr_array(X).toarray() if scipy.sparse.issparse(X) else X)
+        try:
+            x = np.asarray(scipy.sparse.csr_array(X).toarray() if scipy.sparse.issparse(X) else X)
+        except ValueError:
+            raise InputError("A block of vectors must have rows of one length.") from None
         if x.dtype.kind not in "biufc":
             raise InputError(f"A vector must hold numbers, and this one holds {x.dtype}.")
         if x.ndim not in (1, 2) or len(x) != columns:

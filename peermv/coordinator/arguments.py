@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,14 @@ def checked_vectors(name: str, value: Any, rows: int) -> Array:
 def checked_number(name: str, value: Any, below: float = math.inf) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
         limit = "finite" if math.isinf(below) else f"below {below:g}"
-        raise InputError(f"{name} must be a number that is at least 0 and {limit}, not {value!r}.")
+        raise InputError(
+            f"{name} must be a number that is at least 0 and {limit}, not {reprlib.repr(value)}."
+        )
     return float(value)
 
 
 def checked_count(name: str, value: Any, least: int = 0) -> int:
     """Whole floats such as 1e4 count too."""
     if not isinstance(value, numbers.Real) or not least <= float(value) < math.inf or float(value) % 1:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
     return min(math.floor(value), MAX_ITERATIONS // 2)

@@ -14,7 +14,7 @@ from peermv.errors import JobError
 from peermv.links import format_seconds
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import LEASE_S, Loss
-from peermv.protocol.messages import Close, Echo, Member, Open, Opened
+from peermv.protocol.messages import LOSSES, Close, Echo, Member, Open, Opened
 from peermv.protocol.post import Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
 
@@ -59,7 +59,7 @@ class Crew:
         self._trace = trace
         self._host_numbers = itertools.count(1)
         self._banned_until_s: dict[PeerId, float] = {}
-        self._accusations: Counter[PeerId] = Counter()
+        self._accusations: Counter[frozenset[PeerId]] = Counter()
         self._silent: dict[PeerId, None] = {}
         self._last_fault = ""
         channel.watch_every_s = self._watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
@@ -174,8 +174,14 @@ class Crew:
         return Open(self._site.members.own, host, emulated, setting.network is None, self._trace)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
-        if loss != "reset" and self.dismiss(peer) and loss == "silent":
+        if loss == "reset" or not self.dismiss(peer):
+            return
+        if loss == "silent":
             self._silent[peer] = None
+        for pair in [pair for pair in self._accusations if peer in pair]:
+            del self._accusations[pair]
+        if self.known[peer].fragments and self._setting.world != "simulated":
+            log.warning("Peer %s %s. Its work goes to the others.", self.known[peer].member, LOSSES[loss])
 
     def dismiss(self, peer: PeerId) -> bool:
         """Take a peer out of the crew. It may be recruited again."""
@@ -186,8 +192,7 @@ class Crew:
 
     def expel(self, peer: PeerId, because: str) -> None:
         """Drop a faulty peer for the rest of the job."""
-        member = self.known[peer].member
-        log.warning("%s", f"Dropped peer {peer} ({member.hostname!r}, {member.address}), because {because}.")
+        log.warning("Dropped peer %s, because %s.", self.known[peer].member, because)
         self._last_fault = because
         self._banned_until_s[peer] = math.inf
         self.dismiss(peer)
@@ -195,13 +200,16 @@ class Crew:
 
     def accuse(self, accuser: PeerId, accused: PeerId) -> None:
         """Two workers can't reach each other. If we reach both and it recurs, one has to sit out."""
-        if accuser in self.workers and accused in self.workers:
-            self._accusations.update([accused, accuser])
-            culprit = max(accused, accuser, key=self._accusations.__getitem__)
-            if self._accusations[culprit] >= ACCUSATIONS_TO_BAN:
-                del self._accusations[culprit]
-                self._banned_until_s[culprit] = self._site.world.clock() + UNREACHABLE_BAN_S
-                self.dismiss(culprit)
+        if accuser not in self.workers or accused not in self.workers:
+            return
+        pair = frozenset((accuser, accused))
+        self._accusations[pair] += 1  # the first may be of a crash that we have yet to see
+        if self._accusations[pair] >= ACCUSATIONS_TO_BAN:
+            quarrels = Counter(peer for others in self._accusations for peer in others)
+            culprit = max(accused, accuser, key=quarrels.__getitem__)
+            self._banned_until_s[culprit] = self._site.world.clock() + UNREACHABLE_BAN_S
+            self.dismiss(culprit)
+            del self._accusations[pair]
 
     def close(self) -> None:
         for peer in self.known:

@@ -1,7 +1,7 @@
 """Solving A x = b on the peers, and believing only the residual that the submitter computes itself."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ _MAX_CAUSES_SHOWN = 3
 class SolveResult:
     """For several columns of b, `converged` is of all, `residual` the worst and `iterations` the sum."""
 
-    x: Array
+    x: Array = field(repr=False)
     converged: bool
     iterations: int
     residual: float  # the true ‖b − A x‖ ÷ ‖b‖

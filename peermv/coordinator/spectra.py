@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -27,7 +27,7 @@ _PEERS_SHARE = 0.9  # of rtol, which leaves room for the rounding of the submitt
 @dataclass(frozen=True)
 class EigenResult:
     values: Array  # the most extreme first
-    vectors: Array  # one in each column, of unit length
+    vectors: Array = field(repr=False)  # one in each column, of unit length
     residuals: Array  # ‖A v − λ v‖ ÷ |λ|, where |λ| counts as at least 1e-5 ‖A‖
     converged: bool
     iterations: int

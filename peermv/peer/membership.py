@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from peermv.peer.roster import Roster
 from peermv.protocol.addresses import is_loopback
 from peermv.protocol.contact import Loss
-from peermv.protocol.messages import Changes, Digest, Member, Table
+from peermv.protocol.messages import LOSSES, Changes, Digest, Member, Table
 from peermv.protocol.post import Channel
 from peermv.protocol.switchboard import Switchboard
 from peermv.protocol.world import PeerId, World
@@ -27,8 +27,8 @@ RECALL_FOR_S = 3600.0
 LONGEST_RECALL_GAP_S = {"silent": 5.0, "crashed": 300.0}  # even a refused connection may be a passing fault
 
 
-def describe(member: Member) -> str:
-    return f"{member.id} ({member.hostname!r}, {member.address or 'behind a relay'})"
+def _role(member: Member) -> str:
+    return "peer" if member.works else "submitter"
 
 
 class Membership:
@@ -91,9 +91,9 @@ class Membership:
             if member.condition == "alive":
                 self._recalls.pop(member.id, None)
                 if not was_alive:
-                    log.info("joined: %s", describe(member))
+                    log.info("%s %s joined", _role(member), member)
             elif was_alive:
-                log.info("lost: %s, %s", describe(member), member.condition)
+                log.info("%s %s %s", _role(member), member, LOSSES[member.condition])
                 self._on_gone(member.id, member.condition)
             self._announce(member if spread else None)
         self._wake()

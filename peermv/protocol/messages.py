@@ -13,6 +13,7 @@ Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=300)]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Amount: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 Condition: TypeAlias = Literal["alive", "silent", "crashed", "left"]
+LOSSES = {"silent": "fell silent", "crashed": "ended", "left": "left"}
 Span: TypeAlias = tuple[Name, float, float]  # what, from when, for how long
 
 
@@ -27,6 +28,10 @@ class Member(msgspec.Struct, frozen=True):
     relay: Name | None = None  # a member that it keeps a connection to
     version: Count = 0
     condition: Condition = "alive"
+
+    def __str__(self) -> str:
+        text = f"{self.id} ({self.hostname}, {self.address or 'behind a relay'})"
+        return "".join(filter(str.isprintable, text))
 
 
 class Usage(msgspec.Struct, omit_defaults=True):

@@ -43,11 +43,17 @@ def run_schedule(seed, describe=lambda text: None):
     cluster = SimulatedCluster(peers, parse_network(links), seed, faults)
     errors = []
     cluster.loop.set_exception_handler(lambda _, context: errors.append(context))
-    if peers > 2 and rng.random() < 0.25:
+    if peers > 3 and rng.random() < 0.25:
         has_arrivals = any(incident.kind == "join" for incident in faults.script)  # they dial the submitter
-        relay, *hidden = rng.sample(range(has_arrivals, peers + 1), 3)
+        doomed = {peer for incident in faults.script if incident.kind == "crash" for peer in incident.peers}
+        relay = rng.choice(
+            [host for host in range(peers + 1) if host not in doomed]
+        )  # one must stay dialable
+        first_relay, *hidden = rng.sample(
+            [host for host in range(has_arrivals, peers + 1) if host != relay], 3
+        )
         for host in hidden:
-            _put_behind_nat(cluster, host, cluster.nodes[relay])
+            _put_behind_nat(cluster, host, cluster.nodes[first_relay])
     try:
         with mock.patch.multiple(
             rebalancing, **(EAGER if rng.random() < 0.4 else {"MARGIN": rebalancing.MARGIN})

@@ -105,7 +105,7 @@ def test_scipys_solvers_work_on_it(net):
     np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(A.toarray())[-2:])
 
 
-@pytest.mark.parametrize("x", [np.ones(5), np.ones((3, 9)), np.ones((9, 1, 1)), ["a"] * 9])
+@pytest.mark.parametrize("x", [np.ones(5), np.ones((3, 9)), np.ones((9, 1, 1)), ["a"] * 9, [[1], [1, 2]]])
 def test_a_wrong_vector_is_refused_and_the_matrix_stays_usable(net, x):
     D = net.distribute(peermv.load("poisson2d:3"))
     with pytest.raises(peermv.InputError, match="vector"):

@@ -102,7 +102,7 @@ def test_peers_start_in_any_order_and_the_first_is_not_special(peers):
         peers.start(listen=first)  # restarted with no --join, it is found again
         eventually(lambda: len(net.peers) == 3)
         solves(net, 3)
-    assert "lost: " in middle.log.read_text()
+    assert f"{first}) ended" in middle.log.read_text()
 
 
 def test_a_name_with_several_addresses_joins_them_all(peers, monkeypatch):
@@ -161,4 +161,4 @@ def test_sigterm_leaves_gracefully(peers):
     first, second = peers.network(2)
     second.send_signal(signal.SIGTERM)
     assert second.wait(30) == 0
-    eventually(lambda: ", left" in first.log.read_text())
+    eventually(lambda: ") left" in first.log.read_text())
