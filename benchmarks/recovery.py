@@ -51,7 +51,7 @@ def checkpoint_cost(source, peers):
         D = net.distribute(peermv.load(source))
 
         def without():
-            with mock.patch.object(direct, "SHORTEST_GAP_S", 1e9):
+            with mock.patch.object(direct, "SMALLEST_COST_S", 1e9):
                 return solve(D).seconds
 
         times = interleaved({"with": lambda: solve(D).seconds, "without": without}, 7)

@@ -24,7 +24,7 @@ for command in (
     *(partition.partition, formats.formats, experiment.experiment),
     *(peer.peer, status.status, token.token),
 ):
-    app.command()(command)
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def _print_version(wanted: bool) -> None:

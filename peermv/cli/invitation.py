@@ -10,7 +10,7 @@ from peermv.cli.output import say
 from peermv.protocol import addresses
 
 
-def print_invitation(address: str, token_file: Path | None) -> None:
+def print_invitation(address: str, token_file: Path | None, *, lasting: bool) -> None:
     first, *others = _reachable_at(address)
     file_option = f" --token-file {shlex.quote(str(token_file))}" if token_file else ""
     say(f"A new network is listening on {address}. To add a machine:")
@@ -21,7 +21,8 @@ def print_invitation(address: str, token_file: Path | None) -> None:
         say(f"     This machine also answers at {', '.join(others)}.")
     if addresses.is_loopback(first):
         say("     Only this machine can reach a loopback address. Give --listen another to let others in.")
-    say(f"To run a job on it:  peermv solve MATRIX --join {shlex.quote(first)}")
+    if lasting:
+        say(f"To run a job on it:  peermv solve MATRIX --join {shlex.quote(first)}")
 
 
 def _reachable_at(address: str) -> list[str]:

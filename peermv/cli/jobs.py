@@ -95,6 +95,8 @@ def solve(
     running.refuse_overwriting("--checkpoint", checkpoint, matrix, b)
     if checkpoint:
         check_vector_path(checkpoint)
+        if x0 == checkpoint and not checkpoint.exists():  # so that one command serves for every restart
+            x0 = None
     if plot:
         from peermv.experiments.convergence_figure import check_figure_path, draw_convergence
 
@@ -162,7 +164,8 @@ def eigen(
     require_square(A, "An eigenproblem")
     with running.distributed(A, job, expected_products(A, "eigen")) as D, running.live_progress(D) as on_step:
         result = D.eigen(k, which, rtol=rtol, maxiter=maxiter, callback=on_step)
-    listed = {"eigenvalues": ", ".join(f"{value:.10g}" for value in result.values)}
+    listed = {"eigenvalues": ", ".join(f"{value:.8g}" for value in result.values)}
+    listed["residuals"] = ", ".join(f"{residual:.1e}" for residual in result.residuals)
     running.finish(D, job, result.vectors, {} if job.json else listed)
 
 

@@ -51,7 +51,7 @@ def peer(
     from peermv.client.nodes import Offer, member_addresses
     from peermv.client.serving import serve
     from peermv.links import parse_bytes
-    from peermv.protocol.addresses import DEFAULT_PORT
+    from peermv.protocol.addresses import DEFAULT_PORT, is_loopback
     from peermv.protocol.token import find_token
 
     members = [address for option in join or [] for address in member_addresses(option)]
@@ -64,7 +64,11 @@ def peer(
     def on_ready(node: "Node") -> None:
         address = node.member.address or node.world.transport.address
         if not members:
-            print_invitation(address, token_file)
+            print_invitation(address, token_file, lasting=True)
+        elif is_loopback(address) and not listen:
+            log.info(
+                "it listens on loopback, so other machines reach it through a relay; --listen :0 avoids that"
+            )
         log.info("peer %s is ready on %s; other members: %d", node.id, address, len(node.membership.others()))
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)

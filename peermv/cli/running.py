@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ def _connect(job: JobOptions) -> "peermv.Network":
     extras: dict[str, Any] = {"network": links, "advertise": job.advertise, "threads": job.threads}
     if job.join:
         return peermv.join(job.join, *common, listen=job.listen, **extras)
-    invite = lambda address: print_invitation(address, job.token_file)  # noqa: E731
+    invite = partial(print_invitation, token_file=job.token_file, lasting=False)
     return peermv.listen(job.listen or "", *common, on_listening=invite, **extras)
 
 

@@ -16,7 +16,7 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def status(
-    join: Annotated[str, Option(metavar="ADDR", help="Any member of the network.", show_default=False)],
+    join: Annotated[str, Option(metavar="ADDR", help="Any member of the network.")] = "localhost:7700",
     watch: Annotated[bool, Option("--watch", help="Show it again every second, until interrupted.")] = False,
     token_file: TokenFile = None,
     json: Json = False,

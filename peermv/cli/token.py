@@ -33,8 +33,9 @@ def token(
     else:
         secret = Token.generate()
     path = token_file or default_token_file()
+    replaced = ", in place of the one that was there" if path.exists() else ""
     save_token(secret, path)
-    say(f"Kept the token in {path}.")
+    say(f"Saved the token in {path}{replaced}.")
     if os.environ.get(ENVIRONMENT_VARIABLE) and token_file is None:
         say(f"{ENVIRONMENT_VARIABLE} is set, and is used instead until you unset it.")
     if not set_it:

@@ -89,8 +89,14 @@ class Network:
         matrix = as_csr(A, copy=True)  # a recovery must send what was first sent
         if not all(matrix.shape):
             raise InputError(f"A {matrix.shape[0]} × {matrix.shape[1]} matrix has nothing to distribute.")
-        job = self._bridge.run(lambda: self._node.submit(matrix, options, self._setting))
-        return DistributedMatrix(self, self._bridge, job)
+
+        async def submit() -> DistributedMatrix:
+            """Wrapped at once, so that the job is freed if an interrupt leaves it unclaimed."""
+            return DistributedMatrix(
+                self, self._bridge, await self._node.submit(matrix, options, self._setting)
+            )
+
+        return self._bridge.run(submit)
 
     def on_close(self, function: Callable[[], object]) -> None:
         """Have `function` called when the network closes."""

@@ -91,10 +91,13 @@ class Crew:
                 raise NoPeersError(self._why_empty(clock() - started_s))
             await self._site.members.changed(min(left_s, LOOK_AGAIN_S))
             await self.recruit()
-        settled_s = clock() + SETTLE_S
-        while self._silent and clock() < settled_s:
-            await self._site.members.changed(LOOK_AGAIN_S)
-            await self.recruit()
+            settled_s = clock() + SETTLE_S
+            while self.workers and self._silent and clock() < settled_s:
+                await self._site.members.changed(LOOK_AGAIN_S)
+                await self.recruit()
+
+    def write_off_the_silent(self) -> None:
+        """The job has gone on without them, so their silence wasn't our own link's."""
         self._silent.clear()
 
     def _patience_s(self) -> float:

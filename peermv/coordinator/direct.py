@@ -23,7 +23,7 @@ from peermv.solvers import ANSWER, Spec, State
 
 GAP_IN_COSTS = 30  # between checkpoints, so that they take about 3% of the time
 SHORTEST_GAP_IN_COSTS = 8  # each recovery halves the gap, since faults come in company
-SHORTEST_GAP_S = 0.02
+SMALLEST_COST_S = 0.003  # a small solve loses little without checkpoints
 MESSAGE_COST_S = 0.2e-3
 COPY_BYTES_PER_S = {"shared": 3e9, "sent": 0.45e9}
 PROMPT_PROGRESS_S, LAZY_PROGRESS_S = 0.02, 0.2
@@ -208,4 +208,4 @@ class Direct:
                 cost_s, size_bytes / min(network.host(0).downlink_bytes_per_s, peers * slowest_uplink)
             )
         gap_in_costs = max(SHORTEST_GAP_IN_COSTS, GAP_IN_COSTS * 0.5**self._ledger.recoveries)
-        return max(SHORTEST_GAP_S, gap_in_costs * (cost_s + max(peers, slowdown) * MESSAGE_COST_S))
+        return gap_in_costs * max(SMALLEST_COST_S, cost_s + max(peers, slowdown) * MESSAGE_COST_S)

@@ -261,7 +261,7 @@ class Job:
             "cols": self.matrix.shape[1],
             "nnz": self.matrix.nnz,
             "peers": len(self._placement.ever_held),
-            "peers_at_end": len(shares),
+            "peers_at_end": sum(worker.id in self._crew.workers for worker in shares),
             "fragments": self.partition.count,
             "method": self.partition.method,
             "why": self._why,

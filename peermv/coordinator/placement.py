@@ -103,6 +103,7 @@ class Placement:
             except TROUBLE as trouble:
                 self.note(trouble)
         if recovering:
+            self._crew.write_off_the_silent()
             self._ledger.count_recovery()
             log.info("job %s recovered, on %d peers", self._channel.job, len(self.shares))
 

@@ -141,7 +141,11 @@ class Doorway:
         earlier = membership.others()
         membership.merge(welcome.members, spread=bool(earlier))
         if not welcome.reachable:
-            log.info("no member can dial %s, so messages come through a relay", applicant.address)
+            log.info(
+                "the member can't dial %s, so messages come through a relay; this peer listens on %s",
+                applicant.address,
+                self._world.transport.address,
+            )
             membership.own = replace(membership.own, version=membership.own.version + 1)
             membership.update_own(address=None)
         if earlier:

@@ -19,7 +19,9 @@ def split_address(address: str) -> tuple[str, int]:
     host = host.removeprefix("[").removesuffix("]")
     valid_host = all(letter.isalnum() or letter in ".-_:%*" for letter in host) and not host.isdigit()
     if not text or bare_ipv6 or not valid_host or not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"{address!r} isn't an address. Write host:port, such as node1:7700 or [::1]:7700.")
+        raise InputError(
+            f"{address!r} isn't an address. Write host:port, such as node1:7700, [::1]:7700 or :7700."
+        )
     return host or ALL_INTERFACES, int(port)
 
 

@@ -29,16 +29,22 @@ SLEEP_MS = 2
 LOOP_TURN_EVERY_S = 0.004
 
 
+def _open_pipe(path: Path) -> int:
+    """For both reading and writing, which never blocks. A neighbour that has moved on may just remove it."""
+    while True:
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        with suppress(FileNotFoundError):
+            return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
 class _Line:
-    """The two pipes to one neighbour. Each is opened for both reading and writing, so that never blocks."""
+    """The two pipes to one neighbour."""
 
     def __init__(self, peer: PeerId, inward: Path, outward: Path, capacity_bytes: int) -> None:
         self.peer = peer
         self.paths = inward, outward
-        for path in self.paths:
-            with suppress(FileExistsError):
-                os.mkfifo(path, 0o600)
-        self.reading, self.writing = (os.open(path, os.O_RDWR | os.O_NONBLOCK) for path in self.paths)
+        self.reading, self.writing = map(_open_pipe, self.paths)
         if sys.platform == "linux" and capacity_bytes > USUAL_CAPACITY_BYTES:
             import fcntl
 

@@ -132,6 +132,7 @@ class Channel:
 
     def close(self) -> None:
         self._post.channels.pop(self.job, None)
+        self._post.switchboard.discard(self.job)
         if self.shaper is not None:
             self.shaper.close()
         for call in list(self._calls.values()):
@@ -184,7 +185,7 @@ class Channel:
             self._meter.count_sent(peer, kind_of(letter.message), size_bytes)
         lane = lane_for(letter, size_bytes - shared_bytes)
         if self.shaper is None:
-            self._post.switchboard.send(peer, header, frames, lane, None)
+            self._post.switchboard.send(peer, header, frames, lane, None, self.job)
         else:
-            send = partial(self._post.switchboard.send, peer, header, frames, lane)
+            send = partial(self._post.switchboard.send, peer, header, frames, lane, job=self.job)
             self.shaper.depart(self.hosts.get(peer, 0), lane, size_bytes, send)

@@ -33,10 +33,13 @@ class Piece(NamedTuple):
     frames: Sequence[Frame]
     size_bytes: int
     waybill: Waybill | None
+    job: str
     sizes: tuple[int, ...] = ()
 
 
-def cut_into_chunks(header: bytes, frames: Sequence[Frame], waybill: Waybill | None) -> Iterator[Piece]:
+def cut_into_chunks(
+    header: bytes, frames: Sequence[Frame], waybill: Waybill | None, job: str
+) -> Iterator[Piece]:
     """The parts of a long message, end to end, in chunks that are views of them."""
     parts = [memoryview(part) for part in (header, *frames)]
     kind, sizes = Kind.HEAD, tuple(len(part) for part in parts)
@@ -49,17 +52,18 @@ def cut_into_chunks(header: bytes, frames: Sequence[Frame], waybill: Waybill | N
             slices.append(taken)
             filled += len(taken)
             if filled == CHUNK_BYTES:
-                yield Piece(kind, b"", slices, filled, waybill, sizes)
+                yield Piece(kind, b"", slices, filled, waybill, job, sizes)
                 kind, sizes, slices, filled = Kind.CHUNK, (), [], 0
     if slices:
-        yield Piece(kind, b"", slices, filled, waybill, sizes)
+        yield Piece(kind, b"", slices, filled, waybill, job, sizes)
 
 
 class Outgoing:
-    __slots__ = ("attempt", "floor", "in_flight", "in_flight_bytes", "stalled_ticks", "waiting")
+    __slots__ = ("attempt", "floor", "in_flight", "in_flight_bytes", "numbered", "stalled_ticks", "waiting")
 
     def __init__(self, first_number: int) -> None:
         self.floor = first_number
+        self.numbered = first_number  # what has had a number must keep it
         self.attempt = 0
         self.waiting: deque[Piece] = deque()
         self.in_flight: deque[Piece] = deque()
@@ -77,7 +81,14 @@ class Outgoing:
         piece = self.waiting.popleft()
         self.in_flight.append(piece)
         self.in_flight_bytes += piece.size_bytes
-        return self.floor + len(self.in_flight) - 1, piece
+        following = self.floor + len(self.in_flight)
+        self.numbered = max(self.numbered, following)
+        return following - 1, piece
+
+    def discard(self, job: str) -> None:
+        to_resend = self.numbered - self.next_number
+        kept = [piece for at, piece in enumerate(self.waiting) if at < to_resend or piece.job != job]
+        self.waiting = deque(kept)
 
     def acknowledge(self, below: int) -> bool:
         """Forget the packets below a number, and say whether that was news."""

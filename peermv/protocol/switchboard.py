@@ -66,7 +66,7 @@ class Switchboard:
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        for contact in self._contacts.values():
+        for contact in list(self._contacts.values()):
             if contact.their_session is not None:
                 self._signal(contact, Kind.GOODBYE, contact.via)
         self._contacts.clear()
@@ -75,16 +75,27 @@ class Switchboard:
     # Sending
 
     def send(
-        self, peer: PeerId, header: bytes, frames: Sequence[Frame], lane: Lane, waybill: Waybill | None
+        self,
+        peer: PeerId,
+        header: bytes,
+        frames: Sequence[Frame],
+        lane: Lane,
+        waybill: Waybill | None,
+        job: str = "",
     ) -> None:
         contact = self._contacts.get(peer) or self._meet(peer)
         size_bytes = len(header) + sum(map(len, frames))
         waiting = contact.outgoing[lane].waiting
         if size_bytes > LARGEST_CONTROL_BYTES:
-            waiting.extend(cut_into_chunks(header, frames, waybill))
+            waiting.extend(cut_into_chunks(header, frames, waybill, job))
         else:
-            waiting.append(Piece(Kind.MESSAGE, header, frames, size_bytes, waybill))
+            waiting.append(Piece(Kind.MESSAGE, header, frames, size_bytes, waybill, job))
         self._flush(contact, lane)
+
+    def discard(self, job: str) -> None:
+        """Drop the bulk data of a job that hasn't left yet."""
+        for contact in self._contacts.values():
+            contact.outgoing[Lane.BULK].discard(job)
 
     def _flush(self, contact: Contact, lane: Lane) -> None:
         stream = contact.outgoing[lane]
@@ -106,11 +117,16 @@ class Switchboard:
 
     def _transmit(self, contact: Contact, via: PeerId, lane: Lane, frames: list[Frame]) -> None:
         if via:
-            self._transport.send(via, self._address_of(via), lane, frames)
+            self._pass_to(via, lane, frames)
         elif not self._transport.send(contact.peer, contact.address, lane, frames) and not contact.via:
             contact.via = next(iter(self._relays(contact)), "")
             if contact.via:
                 self._transmit(contact, contact.via, lane, frames)
+
+    def _pass_to(self, peer: PeerId, lane: Lane, frames: list[Frame]) -> None:
+        """Send what is for another. The contact is what closes this connection once it is idle."""
+        (self._contacts.get(peer) or self._meet(peer)).idle_ticks = 0
+        self._transport.send(peer, self._address_of(peer), lane, frames)
 
     def _signal(self, contact: Contact, kind: Kind, via: PeerId, about: Envelope | None = None) -> None:
         """Send an unnumbered packet on the control lane, which may answer the packet `about`."""
@@ -145,14 +161,12 @@ class Switchboard:
             log.debug("dropped a malformed packet: %s", error)
 
     def _relay(self, envelope: Envelope, frames: Sequence[Frame]) -> None:
-        if not envelope.via:
+        is_known = envelope.destination in self._contacts or self.directory.lookup(envelope.destination)
+        if is_known and not envelope.via:
             envelope.via = self.id
             # An acknowledgement names the lane that it is about, and always travels on the control lane.
             lane = Lane.CONTROL if envelope.kind is Kind.ACK else envelope.lane
-            address = self._address_of(envelope.destination)
-            self._transport.send(
-                envelope.destination, address, lane, [encode_envelope(envelope), *frames[1:]]
-            )
+            self._pass_to(envelope.destination, lane, [encode_envelope(envelope), *frames[1:]])
 
     def _receive(self, envelope: Envelope, frames: Sequence[Frame]) -> None:
         contact = self._contacts.get(envelope.source)

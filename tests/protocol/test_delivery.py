@@ -75,6 +75,31 @@ def test_a_receiver_that_gives_no_credit_gets_one_window():
     in_virtual_time(run())
 
 
+def test_a_closed_job_sends_no_more_of_its_upload():
+    async def run():
+        hub = {}
+        a, b = (End(name, hub, lambda *_: False) for name in "ab")
+        a.board.send("b", b"dropped", [bytes(10 * WINDOW_BYTES)], Lane.BULK, None, "closed job")
+        a.board.send("b", b"wanted", [bytes(CHUNK_BYTES)], Lane.BULK, None, "next job")
+        a.board.discard("closed job")
+        await asyncio.sleep(10)
+        assert ([one[0] for one in b.received], a.bytes_sent < 2 * WINDOW_BYTES) == ([b"wanted"], True)
+
+    in_virtual_time(run())
+
+
+def test_a_relay_hangs_up_on_a_dead_peer_that_it_was_asked_to_reach():
+    async def run():
+        hub, forgotten = {}, []
+        a, _ = (End(name, hub, lambda *pair: pair == ("a", "b"), relay="c") for name in "ac")
+        hub["c"].forget = forgotten.append
+        a.board.send("b", b"anyone?", [], Lane.CONTROL, None)
+        await asyncio.sleep(200)
+        assert "b" in forgotten
+
+    in_virtual_time(run())
+
+
 @pytest.mark.parametrize("mute", "ab")
 def test_a_cut_in_either_direction_is_a_loss(mute):
     async def run():

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 import peermv
-from peermv.coordinator import rebalancing, solving, spectra
+from peermv.coordinator import direct, rebalancing, solving, spectra
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.links import parse_network
 from peermv.simulator.cluster import SimulatedCluster
@@ -55,8 +55,11 @@ def run_schedule(seed, describe=lambda text: None):
         for host in hidden:
             _put_behind_nat(cluster, host, cluster.nodes[first_relay])
     try:
-        with mock.patch.multiple(
-            rebalancing, **(EAGER if rng.random() < 0.4 else {"MARGIN": rebalancing.MARGIN})
+        with (
+            mock.patch.multiple(
+                rebalancing, **(EAGER if rng.random() < 0.4 else {"MARGIN": rebalancing.MARGIN})
+            ),
+            mock.patch.object(direct, "SMALLEST_COST_S", 0.0),  # so that so short a job has checkpoints
         ):
             outcome = cluster.run(_job_then_calm(cluster, parse_network(links), options, kind, rng))
         assert not errors, errors[0]

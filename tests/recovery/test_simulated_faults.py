@@ -71,6 +71,13 @@ def test_after_the_lease_the_job_ends_with_its_best_x():
     assert (result.converged, 600 < result.seconds < 630, result.residual < 0.5) == (False, True, True)
 
 
+def test_when_the_last_peers_crash_an_earlier_freeze_does_not_prolong_the_wait():
+    with peermv.simulate(3, LINKS, faults="stall peer 1 at 0.2s; crash peers 2 3 at 15s") as net:
+        D = net.distribute(A, "contiguous")
+        result = D.solve(B, "cg", "jacobi")
+        assert (result.converged, 75 < result.seconds < 80, D.report()["peers_at_end"]) == (False, True, 0)
+
+
 def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():
     large = peermv.load("diffusion2d:700")
     equal, unequal = (
