@@ -12,3 +12,9 @@ else:
     # Plain classes at run time, because message fields are decoded by their annotations.
     Array = np.ndarray
     Csr = scipy.sparse.csr_array
+
+
+def as_dense(value: Any) -> Array:
+    """SciPy's functions take a sparse vector where a dense one is due, and so do ours."""
+    sparse: Any = value
+    return np.asarray(sparse.toarray() if scipy.sparse.issparse(value) else value)

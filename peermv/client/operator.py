@@ -3,10 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 import scipy.sparse.linalg
 
-from peermv.arrays import Array
+from peermv.arrays import Array, as_dense
 from peermv.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class Operator(LinearOperator):  # type: ignore[misc]
     def matmat(self, X: Any) -> Array:
         rows, columns = self.shape
         try:
-            x = np.asarray(scipy.sparse.csr_array(X).toarray() if scipy.sparse.issparse(X) else X)
+            x = as_dense(X)
         except ValueError:
             raise InputError("A block of vectors must have rows of one length.") from None
         if x.dtype.kind not in "biufc":

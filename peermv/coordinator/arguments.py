@@ -6,9 +6,8 @@ import reprlib
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from peermv.arrays import Array, Csr
+from peermv.arrays import Array, Csr, as_dense
 from peermv.errors import InputError
 from peermv.solvers.specs import MAX_ITERATIONS
 
@@ -23,7 +22,7 @@ def require_square(matrix: Csr, job: str) -> int:
 def checked_vectors(name: str, value: Any, rows: int) -> Array:
     """One vector or a block of columns, finite and in double precision. It may be the caller's own array."""
     try:
-        array = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
+        array = as_dense(value)
     except ValueError as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
     if array.dtype.kind not in "biufc":
@@ -50,4 +49,4 @@ def checked_count(name: str, value: Any, least: int = 0) -> int:
     """Whole floats such as 1e4 count too."""
     if not isinstance(value, numbers.Real) or not least <= float(value) < math.inf or float(value) % 1:
         raise InputError(f"{name} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
-    return min(math.floor(value), MAX_ITERATIONS // 2)
+    return min(int(float(value)), MAX_ITERATIONS // 2)

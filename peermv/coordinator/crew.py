@@ -219,4 +219,5 @@ class Crew:
             member = self._site.members.lookup(peer)
             if peer in self.workers or (member and member.condition == "alive"):
                 self._site.post.send_now(peer, Letter(self._channel.job, self._channel.epoch, Close()))
-            self.dismiss(peer)
+        for peer in self.workers:
+            self._site.post.switchboard.unwatch(peer, self._watch_every_s)

@@ -134,7 +134,7 @@ class _Column:
                 attempts = after_failure(attempt, UNBUILDABLE, attempts)
                 if not attempts and self.attempt is None:
                     raise PreconditionerError(
-                        f"{error}, so {attempt} can't run. Choose another preconditioner or solver, or auto."
+                        f"{error}, so {attempt} can't run. Choose auto, another preconditioner or fewer fragments."
                     ) from error
                 self._failures.append((attempt, str(error)[0].lower() + str(error)[1:]))
                 continue
@@ -153,8 +153,10 @@ class _Column:
             failures = [*failures[: _MAX_CAUSES_SHOWN - 1], failures[-1]]
         text = "; ".join(f"{attempt}: {in_words(cause)}" for attempt, cause in failures) or in_words(MAXITER)
         if any(attempt.symmetric for attempt, _ in failures) and not self._job.traits.hermitian:
-            return f"{text}. CG needs a symmetric or Hermitian matrix, and this isn't one: try solver auto."
-        if not self._may_go_on() or failures[-1][1] == ROUNDING:
+            return f"CG needs a symmetric or Hermitian matrix, and this isn't one: try auto. ({text})"
+        if not self._may_go_on():
+            return f"{text}. Raise maxiter, or go on from this x."
+        if failures[-1][1] == ROUNDING:
             return f"{text}."
         if self.attempt is not None and self.attempt.symmetric:
             return f"{text}. CG needs a definite matrix: try solver auto."

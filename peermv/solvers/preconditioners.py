@@ -3,14 +3,22 @@
 from typing import Protocol
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from peermv.arrays import Array, Csr
 from peermv.errors import require_choice
 from peermv.kernels.cost import vector_seconds
-from peermv.solvers.blocks import ExactFactors, IncompleteFactors, require_usable_diagonal
+from peermv.solvers.blocks import (
+    ExactFactors,
+    IncompleteFactors,
+    PreconditionerError,
+    require_usable_diagonal,
+)
 from peermv.solvers.fill import fits_budget
 from peermv.solvers.specs import PRECONDITIONERS
+
+_SADDLE_SHIFT = 1e-6  # of each row's magnitude
 
 
 class Preconditioner(Protocol):
@@ -63,4 +71,14 @@ def build_preconditioner(name: str, block: Csr, *, symmetric: bool) -> Precondit
     block.eliminate_zeros()
     if symmetric:
         require_usable_diagonal(block.diagonal(), symmetric=True)
-    return (ExactFactors if fits_budget(block) else IncompleteFactors)(block, symmetric=symmetric)
+    if not fits_budget(block):
+        return IncompleteFactors(block, symmetric=symmetric)
+    try:
+        return ExactFactors(block, symmetric=symmetric)
+    except PreconditionerError:
+        if block.diagonal().all() or not block.nnz:
+            raise
+    # A cut through a saddle-point system leaves singular blocks, and nearby ones precondition it well.
+    magnitudes = abs(block).sum(axis=1)
+    shift = scipy.sparse.diags_array(np.where(magnitudes, _SADDLE_SHIFT * magnitudes, magnitudes.mean()))
+    return ExactFactors(Csr(block + shift), symmetric=False)

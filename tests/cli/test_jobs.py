@@ -30,6 +30,7 @@ def test_multiply_reads_and_writes_files(tmp_path):
         "multiply", tmp_path / "A.mtx", "--x", tmp_path / "x.npy", "--power", 2, "--out", tmp_path / "y.npy"
     )
     assert set(JOB_KEYS.split()) <= set(done)
+    assert done["peers"] == done["peers_at_end"] > 0
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), A @ (A @ x))
     assert done["norm"] == pytest.approx(np.linalg.norm(A @ (A @ x)))
 

@@ -98,9 +98,21 @@ async def test_zero_diagonals_and_singular_blocks(matrix):
         await solve(MemoryRunner(matrix), b, preconditioner="jacobi")
 
 
+async def test_a_saddle_point_system_whose_blocks_are_singular():
+    """Each half has two constraints that differ only in their entries in the other half."""
+    matrix = np.zeros((8, 8))
+    for own, other in ((0, 4), (4, 0)):
+        matrix[own : own + 2, own : own + 2] = [[3, 1], [1, 3]]
+        matrix[own + 2 : own + 4, own] = 1
+        matrix[own + 3, other + 1] = 1
+    matrix = np.maximum(matrix, matrix.T)
+    result = await solve(MemoryRunner(matrix, 2), np.arange(8.0), preconditioner="block")
+    np.testing.assert_allclose(result.x, np.linalg.solve(matrix, np.arange(8.0)), atol=1e-5)
+
+
 async def test_a_named_block_that_is_singular():
     with pytest.raises(PreconditionerError, match="singular"):
-        await solve(MemoryRunner(np.roll(np.eye(12), 1, axis=1)), np.ones(12), preconditioner="block")
+        await solve(MemoryRunner(np.eye(12)[::-1], 2), np.ones(12), preconditioner="block")
 
 
 @pytest.mark.parametrize("fragments", [1, 3])
