@@ -134,7 +134,8 @@ class _Column:
                 attempts = after_failure(attempt, UNBUILDABLE, attempts)
                 if not attempts and self.attempt is None:
                     raise PreconditionerError(
-                        f"{error}, so {attempt} can't run. Choose auto, another preconditioner or fewer fragments."
+                        f"{error}, so {attempt} can't run. "
+                        "Choose auto, another preconditioner or fewer fragments."
                     ) from error
                 self._failures.append((attempt, str(error)[0].lower() + str(error)[1:]))
                 continue

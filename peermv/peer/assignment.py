@@ -188,6 +188,10 @@ class Assignment:
 
     def _wire(self, request: m.Wire, epoch: int) -> m.Message:
         self._keep_only(request.fragments)
+        if epoch > 1:
+            log.info(
+                "job %r recovered or moved work: %d fragments are here", self.channel.job, len(self.fragments)
+            )
         self.channel.epoch = epoch
         if len(self.fragments) < len(request.fragments):
             return m.Failure("no job", "a fragment is missing")

@@ -98,5 +98,15 @@ def test_newcomers_are_taken_in_when_that_pays(method):
     assert helped["seconds"] < 0.7 * alone["seconds"]
 
 
+def test_work_moves_off_a_peer_that_has_become_slow():
+    large = peermv.load("diffusion2d:300")
+    with peermv.simulate(3, "latency=10us,bandwidth=10Gbit,speeds=0.05") as net:
+        D = net.distribute(large)
+        net._bridge.engine().cluster.hosts[2].world.compute._speed /= 5
+        assert D.solve(np.cos(np.arange(90_000) ** 2.0), "cg", "jacobi", rtol=1e-3).converged
+        assert D.report()["rebalances"] >= 1
+        assert 3 * min(D.partition.loads) < max(D.partition.loads)
+
+
 def test_newcomers_are_left_out_when_latency_is_the_cost():
     assert solve(4, faults="join 4 at 0.1s")["rebalances"] == 0

@@ -1,6 +1,7 @@
 """Solvers on real and simulated peers, under each exchange."""
 
 import json
+import re
 
 import networkx
 import numpy as np
@@ -88,6 +89,13 @@ def test_the_report_counts_the_halos_and_the_trace_has_every_peer(net, tmp_path)
     D.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len({event["pid"] for event in events if event["name"] == "compute"}) == 3
+
+
+def test_a_long_upload_is_announced(monkeypatch, caplog):
+    monkeypatch.setattr("peermv.coordinator.job.LONG_UPLOAD_S", 0.1)
+    with peermv.local(1, "latency=1ms,bandwidth=1Mbit") as network:
+        network.distribute(A)
+    assert re.search(r"Sending 26\.\d kB to the peers will take about 2\d\d ms", caplog.text)
 
 
 def test_the_public_systems_solve_with_default_settings():
