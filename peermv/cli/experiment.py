@@ -127,6 +127,8 @@ def _print_conclusion(conclusion: "Conclusion", as_json: bool) -> None:
         if len(results) == 1 and len((table := summary_table(results[0])).rows) <= MOST_PRINTED_ROWS:
             rows = [[*levels, *(median for median, _ in values)] for levels, values in table.rows]
             print(format_table([*table.axes, *map(show, table.columns)], rows), end="\n\n")
+            if ratios := [column for column in table.columns if column.startswith("÷ ")]:
+                print(f"'{show(ratios[0])}' is the median ratio to {show(ratios[0][2:])}, seed by seed.\n")
         for number, finding in enumerate(findings, start=1):
             print(f"{number}. {finding.claim}\n   {finding.verdict}. {finding.evidence}\n")
         for remark in remarks:
