@@ -17,8 +17,9 @@ help:
 demo: $(VENV)/has-peermv
 	$(BIN)/peermv demo --peers 4
 
+# More processes than two cores have, since many tests only wait for a timeout.
 test: dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check

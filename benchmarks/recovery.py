@@ -3,6 +3,7 @@
 python benchmarks/recovery.py
 """
 
+import logging
 import os
 import signal
 import statistics
@@ -59,6 +60,7 @@ def checkpoint_cost(source, peers):
 
 
 def main():
+    logging.disable(logging.WARNING)
     verdicts, A = Verdicts(), peermv.load("poisson2d:600")
     for source, peers in (("poisson2d:1000", 2), ("poisson2d:600", 8)):
         percent, iterations = checkpoint_cost(source, peers)

@@ -21,7 +21,7 @@ from peermv.protocol.post import Channel, RefusedError
 from peermv.protocol.world import PeerId
 from peermv.solvers import ANSWER, Spec, State
 
-GAP_IN_COSTS = 30  # between checkpoints, so that they take about 3% of the time
+GAP_IN_COSTS = 40  # between checkpoints, so that they take about 3% of the time
 SHORTEST_GAP_IN_COSTS = 8  # each recovery halves the gap, since faults come in company
 SMALLEST_COST_S = 0.003  # a small solve loses little without checkpoints
 MESSAGE_COST_S = 0.2e-3
