@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def usable_cores() -> int:
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
     return max(1, cores)
+
+
+def machine_name() -> str:
+    """The same for all processes that share processors, in whichever container they are."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id")
+    return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname()
 
 
 def thread_environment(threads: int) -> dict[str, str]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from peermv.errors import InputError
 from peermv.links import Network
-from peermv.machine import memory_limit_bytes, usable_cores
+from peermv.machine import machine_name, memory_limit_bytes, usable_cores
 from peermv.peer.compute import RealCompute
 from peermv.peer.joining import RETRY_AFTER_S, unreachable
 from peermv.peer.node import Node, PeerSettings
@@ -49,6 +49,7 @@ def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | 
         hostname=socket.gethostname(),
         pid=os.getpid(),
         advertise=advertise,
+        machine=machine_name(),
     )
     node = Node(World(transport, RealCompute(), time.monotonic, random.Random(), _emulated_link), settings)
     node.start()

@@ -43,6 +43,7 @@ class Worker:
     clock_ahead_s: float
     fragments: dict[int, str] = field(default_factory=dict)  # the format of each that it holds
     is_wired: bool = False
+    machine: str = ""
 
     @property
     def id(self) -> PeerId:
@@ -150,7 +151,7 @@ class Crew:
             worker.fragments = {
                 key: earlier.fragments[key] for key in opened.fragments if key in earlier.fragments
             }
-        worker.is_wired = bool(opened.fragments)
+        worker.is_wired, worker.machine = bool(opened.fragments), opened.machine
         self.workers[member.id] = self.known[member.id] = worker
         self._silent.pop(member.id, None)
         self._site.post.switchboard.watch(member.id, self._watch_every_s)

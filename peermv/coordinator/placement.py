@@ -15,11 +15,11 @@ from peermv.coordinator.layout import Layout, Share
 from peermv.coordinator.ledger import Ledger
 from peermv.coordinator.options import JobOptions, Site
 from peermv.coordinator.together import together
-from peermv.coordinator.wiring import idle_wire, wires
+from peermv.coordinator.wiring import idle_wire, sum_fanout, wires
 from peermv.errors import InputError
 from peermv.kernels.cost import product_seconds
 from peermv.links import Network, format_bytes
-from peermv.planning import fragment_bytes, reduction_fanout
+from peermv.planning import fragment_bytes
 from peermv.protocol.contact import Loss
 from peermv.protocol.messages import Failure, Place, Placed, Wire, Wired
 from peermv.protocol.post import Channel, PeerLostError, RefusedError
@@ -157,7 +157,8 @@ class Placement:
         shares = await self._site.world.compute.run(
             cost_s, self.layout.shares, [holdings[one.id] for one in workers]
         )
-        size, fanout = self._matrix.shape[0], reduction_fanout(self.network_of(workers), len(workers))
+        size = self._matrix.shape[0]
+        fanout = sum_fanout(workers, self.network_of(workers), emulated=self._channel.shaper is not None)
         messages = wires(workers, shares, size, self._first_id, fanout, self._options.exchange)
         if self.alarm.done():
             return

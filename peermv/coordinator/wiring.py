@@ -6,9 +6,20 @@ import numpy as np
 
 from peermv.coordinator.crew import Worker
 from peermv.coordinator.layout import Share
+from peermv.links import Network
+from peermv.planning import reduction_fanout
 from peermv.protocol.messages import Neighbour, Wire
 
+CROWD, CROWDED_FANOUT = 8, 6
 NO_ENTRIES = np.empty(0, np.int32)
+
+
+def sum_fanout(workers: Sequence[Worker], network: Network, emulated: bool) -> int:
+    """Many peers on one machine pay for each other's packets, which the cost model doesn't know."""
+    machines = {worker.machine for worker in workers}
+    if len(workers) > CROWD and len(machines) == 1 and all(machines) and not emulated:
+        return CROWDED_FANOUT
+    return reduction_fanout(network, len(workers))
 
 
 def wires(

@@ -37,6 +37,7 @@ class Workshop:
     world: World
     post: Post
     threads: int
+    machine: str
     free_bytes: Callable[[], int]
     end: Callable[[str], None]
 
@@ -159,7 +160,8 @@ class Assignment:
     async def _open(self, request: m.Open) -> m.Opened:
         speed = await self._world.compute.speed() if request.measure else 1.0
         room_bytes = self._workshop.free_bytes() + self.reserved_bytes
-        return m.Opened(speed, self._workshop.threads, room_bytes, list(self.fragments), self._world.clock())
+        threads, machine = self._workshop.threads, self._workshop.machine
+        return m.Opened(speed, threads, room_bytes, list(self.fragments), self._world.clock(), machine)
 
     async def _place(self, request: m.Place) -> m.Placed:
         if request.keep is not None:

@@ -30,6 +30,7 @@ class PeerSettings:
     hostname: str
     pid: int
     advertise: str | None = None
+    machine: str = ""
 
 
 class Node:
@@ -40,7 +41,9 @@ class Node:
         self.jobs: dict[str, Job] = {}
         limit_bytes = max(4 * settings.memory_bytes, SMALLEST_MESSAGE_LIMIT_BYTES)
         self.post = Post(self.id, world, limit_bytes, lambda *letter: self.worker.on_unknown_job(*letter))
-        self.worker = Worker(world, self.post, settings.threads, settings.memory_bytes, settings.works)
+        self.worker = Worker(
+            world, self.post, settings.threads, settings.memory_bytes, settings.works, settings.machine
+        )
         self.channel = Channel(self.post, NETWORK_CHANNEL, self)
         listening = world.transport.address
         address = settings.advertise or (None if is_wildcard(listening) else listening)

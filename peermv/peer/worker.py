@@ -20,13 +20,15 @@ KEEP_FOR_S = {"silent": LEASE_S, "crashed": 3.0, "left": 0.0}
 
 
 class Worker:
-    def __init__(self, world: World, post: Post, threads: int, memory_bytes: int, works: bool) -> None:
+    def __init__(
+        self, world: World, post: Post, threads: int, memory_bytes: int, works: bool, machine: str
+    ) -> None:
         self.assignments: dict[str, Assignment] = {}
         self._world = world
         self._post = post
         self._memory_bytes = memory_bytes
         self._works = works
-        self._workshop = Workshop(world, post, threads, self._free_bytes, self._end)
+        self._workshop = Workshop(world, post, threads, machine, self._free_bytes, self._end)
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
 

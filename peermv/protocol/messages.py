@@ -123,6 +123,7 @@ class Opened(Base):
     room_bytes: Count  # for this job, what it already holds included
     fragments: list[Count]
     clock_s: float
+    machine: Name = ""  # empty if it has processors of its own
 
 
 class Echo(Base):

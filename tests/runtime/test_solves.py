@@ -79,6 +79,15 @@ def test_sums_through_a_tree_give_the_same_iterations():
     np.testing.assert_allclose(results[0].x, results[1].x, atol=1e-8)
 
 
+def test_a_crowd_of_local_peers_sums_through_a_tree():
+    with peermv.local(10) as network:
+        D = network.distribute(A, "contiguous")
+        result = D.solve(B, "pipecg", "jacobi")
+        assert true_residual(A, result.x, B) <= 1.001e-8
+        assert D.report()["messages_by_kind"]["sum"] < 25 * result.iterations  # all-to-all would be 90
+        np.testing.assert_allclose(D.eigen(1).values, np.linalg.eigvalsh(A.toarray())[-1:], rtol=1e-7)
+
+
 def test_the_report_counts_the_halos_and_the_trace_has_every_peer(net, tmp_path):
     D = net.distribute(peermv.load("poisson2d:60"), "contiguous", trace=True)
     D.power(np.ones(3600) * 1e-20, 10)
