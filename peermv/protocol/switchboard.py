@@ -291,7 +291,7 @@ class Switchboard:
         contact = self._contacts.get(peer)
         if contact is None or contact.via or not (peer in self._watched or contact.has_unacknowledged):
             return
-        if refused and contact.answered and not contact.waited(DETOUR_AFTER_S):
+        if refused and contact.answered and (contact.closed or not contact.waited(DETOUR_AFTER_S)):
             self._lose(contact, "crashed")
         elif not contact.closed and not contact.waited(DETOUR_AFTER_S):
             contact.closed = True

@@ -276,7 +276,8 @@ class ZmqTransport:
             dial.lanes.append(LoopSocket(socket, self._on_reply))
 
     def _on_reply(self, frames: list[zmq.Frame]) -> None:
-        self._receiver.on_packet([frame.buffer for frame in frames])
+        if len(frames[0]):
+            self._receiver.on_packet([frame.buffer for frame in frames])
 
     def _on_dial_event(self, dial: _Dial, frames: list[zmq.Frame]) -> None:
         event = parse_monitor_message([frame.bytes for frame in frames])["event"]
@@ -292,8 +293,9 @@ class ZmqTransport:
                 self._receiver.on_rejected(dial.address)
         else:
             dial.connected = False
-            for peer in dial.peers:
-                if (peer, Lane.CONTROL) not in self._identity_of:
+            for peer in list(dial.peers):
+                # Its own connection to us may still work. An empty packet shows if that has ended too.
+                if not self._send_back(peer, Lane.CONTROL, [b""]):
                     self._report_closed(peer, refused=event == zmq.EVENT_CLOSED)
 
     def _release_dial(self, peer: PeerId) -> None:

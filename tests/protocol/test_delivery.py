@@ -114,6 +114,21 @@ def test_a_cut_in_either_direction_is_a_loss(mute):
     in_virtual_time(run())
 
 
+def test_a_refusal_that_comes_late_after_a_close_is_still_a_crash():
+    async def run():
+        hub, cut = {}, []
+        a, _ = (End(name, hub, lambda *_: bool(cut)) for name in "ab")
+        a.board.watch("b", 1.0)
+        await asyncio.sleep(5)
+        cut.append(True)
+        a.board.on_closed("b", refused=False)
+        await asyncio.sleep(1.6)
+        a.board.on_closed("b", refused=True)
+        assert a.losses == [("b", "crashed")]
+
+    in_virtual_time(run())
+
+
 def test_peers_that_cannot_reach_each_other_go_through_a_third():
     async def run():
         hub = {}
