@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from peermv.matrices.sources import LineError, Source
 
 # Small enough for the passes over a piece to stay in the processor's cache.
-PIECE_CHARS = 1 << 20
+PIECE_CHARS = 1 << 18  # a piece and its copies stay in the cache
 MAX_LINE_CHARS = 1 << 24
 VISIBLE = re.compile(r"\S")
 
