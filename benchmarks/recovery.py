@@ -55,7 +55,7 @@ def checkpoint_cost(source, peers):
             with mock.patch.object(direct, "SMALLEST_COST_S", 1e9):
                 return solve(D).seconds
 
-        times = interleaved({"with": lambda: solve(D).seconds, "without": without}, 7)
+        times = interleaved({"with": lambda: solve(D).seconds, "without": without}, 5)
         return 100 * (times["with"] / times["without"] - 1), solve(D).iterations
 
 

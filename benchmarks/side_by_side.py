@@ -11,8 +11,12 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # SciPy's best setting here: a second thread slows its CG
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import psutil
+
 from peermv.protocol.token import Token
 from tests.real import Peers
+
+MOST_TRIES, MOST_STOLEN = 6, 0.05
 
 
 def seconds_of(function):
@@ -21,12 +25,26 @@ def seconds_of(function):
     return time.perf_counter() - started_s
 
 
+def _stolen_s():
+    return getattr(psutil.cpu_times(), "steal", 0.0)
+
+
+def _undisturbed(contender):
+    """A virtual machine's host may take a core away for seconds. Such a turn is repeated, whosever it is."""
+    for _ in range(MOST_TRIES):
+        started_s, stolen_s = time.perf_counter(), _stolen_s()
+        seconds = contender()
+        if _stolen_s() - stolen_s <= 0.01 + MOST_STOLEN * (time.perf_counter() - started_s):
+            break
+    return seconds
+
+
 def interleaved(contenders, rounds):
     """Each contender returns a time. After a round that warms up, they take turns; the medians count."""
     samples = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
-            samples[name].append(contender())
+            samples[name].append(_undisturbed(contender))
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 
