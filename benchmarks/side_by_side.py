@@ -29,12 +29,12 @@ def _stolen_s():
     return getattr(psutil.cpu_times(), "steal", 0.0)
 
 
-def _undisturbed(contender):
+def undisturbed(contender, most_stolen=MOST_STOLEN):
     """A virtual machine's host may take a core away for seconds. Such a turn is repeated, whosever it is."""
     for _ in range(MOST_TRIES):
         started_s, stolen_s = time.perf_counter(), _stolen_s()
         seconds = contender()
-        if _stolen_s() - stolen_s <= 0.01 + MOST_STOLEN * (time.perf_counter() - started_s):
+        if _stolen_s() - stolen_s <= 0.01 + most_stolen * (time.perf_counter() - started_s):
             break
     return seconds
 
@@ -44,7 +44,7 @@ def interleaved(contenders, rounds):
     samples = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
-            samples[name].append(_undisturbed(contender))
+            samples[name].append(undisturbed(contender))
     return {name: statistics.median(times[1:]) for name, times in samples.items()}
 
 

@@ -8,17 +8,18 @@ import json
 import statistics
 import sys
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
+from side_by_side import undisturbed
+
+# isort: split
 import numpy as np
 
 import peermv
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.netns.lab import Lab, missing
 from tests.netns.peers import LabNetwork
 
 NAMESPACE_TARGET, EMULATOR_TARGET, DELAYS_TARGET = 0.15, 0.10, 1.3
+MOST_STOLEN = 0.03  # every stolen millisecond delays a message
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,16 @@ def solve_seconds(net, case, repeats):
     A = peermv.load(case.matrix)
     b = np.random.default_rng(0).standard_normal(A.shape[0])
     D = net.distribute(A, method=case.method, products=case.iterations)
-    counts = [3] + [case.iterations] * repeats
-    _, *results = [D.solve(b, case.solver, "jacobi", maxiter=count) for count in counts]
-    assert all(result.iterations == case.iterations and not result.recoveries for result in results)
-    assert D.report()["peers"] == case.peers
-    return statistics.median(result.seconds for result in results)
+    D.solve(b, case.solver, "jacobi", maxiter=3)
+
+    def solve():
+        result = D.solve(b, case.solver, "jacobi", maxiter=case.iterations)
+        assert (result.iterations, result.recoveries, D.report()["peers"]) == (case.iterations, 0, case.peers)
+        return result.seconds
+
+    if D.report()["world"] == "simulated":
+        return solve()
+    return statistics.median(undisturbed(solve, MOST_STOLEN) for _ in range(repeats))
 
 
 def simulated_seconds(case):
