@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from peermv.cli.job_control import THIS_MACHINE, AnyMember, describe_jobs
 from peermv.cli.options import Json, TokenFile
 from peermv.cli.output import format_table, print_json
 from peermv.errors import InputError, NetworkError
@@ -16,7 +17,7 @@ CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
 def status(
-    join: Annotated[str, Option(metavar="ADDR", help="Any member of the network.")] = "localhost:7700",
+    join: AnyMember = THIS_MACHINE,
     watch: Annotated[bool, Option("--watch", help="Show it again every second, until interrupted.")] = False,
     token_file: TokenFile = None,
     json: Json = False,
@@ -30,11 +31,11 @@ def status(
 
     if watch and json:
         raise InputError("--json prints one value, so it can't be used with --watch.")
-    with observing(join, find_token(token_file)) as read_status:
+    with observing(join, find_token(token_file)) as observer:
         if json:
-            print_json(read_status())
+            print_json(observer.status())
             return
-        text = _describe(read_status())
+        text = _describe(observer.status())
         while watch:
             print(
                 (CLEAR_SCREEN if sys.stdout.isatty() else "\n") + time.strftime("%X"),
@@ -44,7 +45,7 @@ def status(
             )
             time.sleep(WATCH_EVERY_S)
             try:
-                text = _describe(read_status())
+                text = _describe(observer.status())
             except NetworkError as error:
                 text = str(error)
         print(text)
@@ -68,10 +69,4 @@ def _describe(report: dict[str, Any]) -> str:
         rows.append([*row, memory if peer["works"] else "only submits", peer["fragments"]])
     columns = ["peer", "host", "address", "speed", "rtt", "memory", "fragments"]
     text = f"peers: {sum(peer['works'] for peer in report['peers'])}\n{format_table(columns, rows)}"
-    if not report["jobs"]:
-        return f"{text}\n\nNo jobs."
-    keys = ["id", "submitter", "rows", "peers", "activity", "iterations", "residual", "recoveries"]
-    jobs = [
-        [job["id"][:SHORT_ID], job["submitter"][:SHORT_ID], *map(job.get, keys[2:])] for job in report["jobs"]
-    ]
-    return f"{text}\n\n{format_table(['job', *keys[1:]], jobs)}"
+    return f"{text}\n\n{describe_jobs(report['jobs'])}"

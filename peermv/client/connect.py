@@ -13,12 +13,12 @@ from peermv.client.bridge import Bridge, LoopThread
 from peermv.client.local_pool import LocalPool
 from peermv.client.network import Network
 from peermv.client.nodes import Offer, address_towards, member_addresses, start_node
+from peermv.client.observer import Observer
 from peermv.coordinator.options import Setting
 from peermv.coordinator.worker_pool import PATIENCE_S
 from peermv.errors import InputError, NetworkError
 from peermv.links import LOCAL, LinkModel, format_bytes, format_seconds, parse_network
 from peermv.machine import available_memory_bytes, usable_cores
-from peermv.peer.membership.status import gather_status
 from peermv.peer.node import Node
 from peermv.protocol.token import Token, find_token
 from peermv.simulator.fault_text import parse_faults
@@ -191,23 +191,16 @@ def start_peer(
 
 
 @contextmanager
-def observing(address: str, token: Token) -> Iterator[Callable[[], dict[str, Any]]]:
-    """Yield a function that reports on a network's peers and jobs. The observer doesn't become a member."""
+def observing(address: str, token: Token) -> Iterator[Observer]:
+    """Yield an observer of a network's peers and jobs, which doesn't become a member."""
     names = member_addresses(address)
 
     async def start() -> Node:
         return start_node(await address_towards(names, CONTACT_WITHIN_S), token, Offer(works=False))
 
-    async def read_status() -> dict[str, Any]:
-        """Any member of the last report will do, should the first one die."""
-        nonlocal names
-        report = await gather_status(node, await node.joiner.find(names, CONTACT_WITHIN_S))
-        names = member_addresses(address) + [peer["address"] for peer in report["peers"] if peer["address"]]
-        return report
-
     with _opening() as (bridge, cleanup):
         node = _start(bridge, cleanup, start)
-        yield partial(bridge.run, read_status)
+        yield Observer(bridge, node, names, CONTACT_WITHIN_S)
 
 
 def described_links(network: LinksLike) -> LinkModel | None:

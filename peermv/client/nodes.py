@@ -1,6 +1,7 @@
 """A node in the real world: ZeroMQ, the system's clock and randomness, and threads to compute in."""
 
 import asyncio
+import getpass
 import os
 import random
 import socket
@@ -53,6 +54,7 @@ def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | 
         advertise=advertise,
         machine=machine_name(),
         allowed=offer.allowed,
+        user=_user_name(),
     )
     node = Node(World(transport, RealCompute(), time.perf_counter, random.Random(), _emulated_link), settings)
     node.start()
@@ -93,6 +95,14 @@ def _advertised_host(advertise: str) -> tuple[str, int | None]:
             f"Others can't dial {advertise}. Advertise the host name or address that they reach."
         )
     return host, port if advertise.rstrip().endswith(f":{port}") else None
+
+
+def _user_name() -> str:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has only a number
+        return str(os.getuid()) if sys.platform != "win32" else "unknown"
+    return "".join(filter(str.isprintable, name))
 
 
 def _emulated_link(network: LinkModel, host: int) -> Shaper:

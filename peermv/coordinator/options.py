@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from peermv.links import LinkModel
 from peermv.partitioning import Method
+from peermv.protocol.job_control import JobIdentity
 from peermv.protocol.messages import Member
 from peermv.protocol.rpc import Rpc
 from peermv.protocol.world import PeerId, World
@@ -65,3 +66,5 @@ class Site:
     members: Members
     workers: Callable[[], list[Member]]
     on_closed: Callable[[], object]
+    identity: JobIdentity
+    rows: int  # of the matrix, which workers list should the coordinator vanish

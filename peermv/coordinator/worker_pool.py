@@ -194,8 +194,9 @@ class WorkerPool:
         self._refusers.clear()
 
     def _opening(self, host: int) -> Open:
-        setting = self._setting
-        return Open(self._site.members.own, host, setting.emulated, setting.network is None, self._trace)
+        site, setting = self._site, self._setting
+        measure = setting.network is None
+        return Open(site.members.own, host, setting.emulated, measure, self._trace, site.identity, site.rows)
 
     def on_lost(self, peer: PeerId, loss: Loss, had_work: bool) -> None:
         if loss == "reset" or not self.dismiss(peer):

@@ -3,26 +3,33 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import JobOptions, Setting, Site
 from peermv.matrices.row_source import RowSource
+from peermv.peer.job_registry import JobRegistry
 from peermv.peer.membership.gossip import Membership
 from peermv.peer.membership.joining import Joiner
+from peermv.peer.own_jobs import OwnJobs
 from peermv.peer.worker.service import Worker
 from peermv.protocol import messages as m
 from peermv.protocol.addresses import is_wildcard
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.echoes import EchoTimer
+from peermv.protocol.fields import LONGEST_NAME
+from peermv.protocol.job_control import Cancel, Ended, JobIdentity, JobList, JobRecord, ListJobs
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel, Rpc
 from peermv.protocol.world import PeerId, World
 from peermv.solvers.own_code import AllowedCode
 
 MOST_OPEN_REQUESTS = 4096
+WITNESSES = 3  # members that are told how a job ended
 SMALLEST_MESSAGE_LIMIT_BYTES = 2**30
 
 
@@ -38,6 +45,12 @@ class PeerSettings:
     advertise: str | None = None
     machine: str = ""
     allowed: AllowedCode = field(default_factory=AllowedCode)
+    user: str = "user"
+
+    @property
+    def owner(self) -> str:
+        """Of the jobs that it submits."""
+        return f"{self.user}@{self.hostname}"[:LONGEST_NAME]
 
 
 class Node:
@@ -50,6 +63,8 @@ class Node:
         self.jobs: dict[str, Job] = {}
         limit_bytes = max(4 * settings.memory_bytes, SMALLEST_MESSAGE_LIMIT_BYTES)
         self.rpc = Rpc(self.id, world, limit_bytes, lambda *letter: self.worker.on_unknown_job(*letter))
+        self.registry = JobRegistry(world.clock)
+        self._own_jobs = OwnJobs(self.id, self.jobs)
         self.worker = Worker(
             world,
             self.rpc,
@@ -58,7 +73,9 @@ class Node:
             settings.works,
             settings.machine,
             settings.allowed,
+            self.registry,
         )
+        self.registry.keepers.append(self._own_jobs)
         self.channel = Channel(self.rpc, NETWORK_CHANNEL, self)
         listening = world.transport.address
         address = settings.advertise or (None if is_wildcard(listening) else listening)
@@ -71,6 +88,11 @@ class Node:
             m.Join: self.joiner.welcome,
             m.Measure: self._measure,
             m.Describe: self._describe,
+        }
+        self._at_once: dict[type, Callable[[PeerId, Any], m.Message]] = {
+            ListJobs: lambda *_: self.job_list(),
+            Ended: self._on_ended,
+            Cancel: self._on_cancel,
         }
         self._tasks: dict[asyncio.Task[None], None] = {}
 
@@ -100,11 +122,20 @@ class Node:
             await self.membership.changed(left_s)
         return len(self.workers()) >= count
 
-    async def submit(self, source: RowSource, options: JobOptions, setting: Setting) -> Job:
-        """Cut the matrix and place its fragments on the other members."""
+    async def submit(
+        self, source: RowSource, options: JobOptions, setting: Setting, identity: JobIdentity | None = None
+    ) -> Job:
+        """Cut the matrix and place its fragments on the other members.
+
+        `identity` is that of a job which this node only coordinates for someone else.
+        """
         self.world.transport.require_room(len(self.workers()))
         job_id = f"{self.world.rng.getrandbits(48):012x}"
-        site = Site(self.world, self.rpc, self.membership, self.workers, lambda: self.jobs.pop(job_id, None))
+        identity = self._own_jobs.identities[job_id] = identity or JobIdentity(
+            job_id, self.settings.owner, self.id
+        )
+        on_closed = partial(self._on_closed, job_id)
+        site = Site(self.world, self.rpc, self.membership, self.workers, on_closed, identity, source.shape[0])
         job = self.jobs[job_id] = Job(job_id, site, source, options, setting)
         try:
             await job.distribute()
@@ -112,6 +143,29 @@ class Node:
             job.close()
             raise
         return job
+
+    def _on_closed(self, job_id: str) -> None:
+        record = replace(self._own_jobs.record(self.jobs.pop(job_id)), state="done", activity="")
+        del self._own_jobs.identities[job_id]
+        if record.id == job_id:  # otherwise the job may go on under another coordinator
+            self.registry.note_end(record)
+            for member in self.workers()[:WITNESSES]:
+                self.channel.send(member.id, Ended(record))
+
+    def job_list(self) -> JobList:
+        return JobList(self.registry.kept(), self.worker.served(), self.registry.ended())
+
+    def cancel(self, record: JobRecord) -> None:
+        self.registry.cancel(record)
+        self.worker.cancel(record)
+
+    def _on_ended(self, _: PeerId, notice: Ended) -> m.Done:
+        self.registry.note_end(notice.job)
+        return m.Done()
+
+    def _on_cancel(self, _: PeerId, request: Cancel) -> m.Done:
+        self.cancel(request.job)
+        return m.Done()
 
     def close_jobs(self) -> None:
         for job in list(self.jobs.values()):
@@ -134,6 +188,8 @@ class Node:
             self.membership.on_message(source, message)
         elif isinstance(message, m.Echo):  # at once, since it is being timed
             self.channel.answer(source, letter, m.Echo(np.zeros(message.answer_bytes, np.uint8)))
+        elif handler := self._at_once.get(type(message)):
+            self.channel.answer(source, letter, handler(source, message))
         elif type(message) in self._requests and len(self._tasks) < MOST_OPEN_REQUESTS:
             self._spawn(self._answer(source, letter))
         else:
@@ -162,7 +218,6 @@ class Node:
             reserved_bytes=self.worker.reserved_bytes,
             fragments=sum(len(assignment.holdings.fragments) for assignment in assignments.values()),
             jobs_served=list(assignments),
-            jobs_submitted=[job.status() for job in self.jobs.values()],
             members=[self.member, *self.membership.others()] if request.with_members else [],
         )
 

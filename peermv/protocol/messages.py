@@ -10,10 +10,10 @@ from peermv.linalg.halo_plan import HaloPlan
 from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
+from peermv.protocol.fields import Amount, Name
+from peermv.protocol.job_control import JobControlMessage, JobIdentity
 from peermv.solvers.state import SavedState
 
-Name: TypeAlias = Annotated[str, msgspec.Meta(max_length=300)]
-Amount: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 Condition: TypeAlias = Literal["alive", "silent", "crashed", "left"]
 LOSSES = {"silent": "fell silent", "crashed": "ended", "left": "left"}
 Span: TypeAlias = tuple[Name, float, float]  # what, from when, for how long
@@ -121,7 +121,6 @@ class Description(Tagged):
     reserved_bytes: Count
     fragments: Count
     jobs_served: list[Name]
-    jobs_submitted: list[JobStatus]
     members: list[Member]
 
 
@@ -136,6 +135,8 @@ class Open(Tagged):
     emulated: LinkModel | None = None
     measure: bool = False
     trace: bool = False
+    identity: JobIdentity | None = None
+    rows: Count = 0
 
 
 class Held(Tagged, tag="placed"):
@@ -387,6 +388,7 @@ Message: TypeAlias = (
     | Checkpoint
     | Finished
     | Stop
+    | JobControlMessage
 )
 
 

@@ -3,32 +3,22 @@
 import asyncio
 from typing import Any
 
-import msgspec
-
-from peermv.errors import NetworkError
+from peermv.peer.job_control import ANSWER_WITHIN_S, job_report, list_jobs
 from peermv.peer.node import Node
 from peermv.protocol.messages import Describe, Description, Member
 from peermv.protocol.rpc import PeerLostError, RefusedError
-from peermv.protocol.world import PeerId
-
-ANSWER_WITHIN_S = 4.0
 
 
-async def gather_status(node: Node, entry: PeerId) -> dict[str, Any]:
-    try:
-        members = (await node.channel.call(entry, Describe(with_members=True), Description)).members
-    except (PeerLostError, RefusedError):
-        raise NetworkError("The member that was asked for the network's status stopped answering.") from None
-    accounts = await asyncio.gather(*(_ask(node, member) for member in members))
-    peers, jobs = [], []
+async def gather_status(node: Node, members: list[Member]) -> dict[str, Any]:
+    asking = asyncio.gather(*(_ask(node, member) for member in members))
+    accounts, records = await asyncio.gather(asking, list_jobs(node, members))
+    peers, jobs = [], [job_report(record) for record in records]
     for member, (description, round_trip_s) in zip(members, accounts, strict=True):
         peer = {name: getattr(member, name) for name in ("id", "address", "hostname", "pid", "works")}
         peer |= {"relay": None if member.address else member.relay, "round_trip_seconds": round_trip_s}
         for name in ("speed", "threads", "memory_bytes", "reserved_bytes", "fragments"):
             peer[name] = getattr(description, name, None)
         peers.append(peer | {"jobs": description.jobs_served if description else []})
-        for job in description.jobs_submitted if description else []:
-            jobs.append(msgspec.structs.asdict(job) | {"submitter": member.id})
     return {"peers": sorted(peers, key=lambda peer: (peer["hostname"], peer["id"])), "jobs": jobs}
 
 

@@ -3,13 +3,17 @@
 import asyncio
 import logging
 
+from msgspec.structs import replace
+
 from peermv.heap import RELEASE_AFTER_S, release_freed_memory
 from peermv.kernels.cost import NUMBA_BYTES, SMALLEST_COMPILING_BYTES
+from peermv.peer.job_registry import JobRegistry
 from peermv.peer.worker.assignment import Assignment, WorkerContext
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import LEASE_S, Loss
+from peermv.protocol.job_control import Cancel, JobIdentity, JobRecord
 from peermv.protocol.messages import Done, Failure, Inquire, Open
-from peermv.protocol.rpc import PeerLostError, RefusedError, Rpc
+from peermv.protocol.rpc import NETWORK_CHANNEL, PeerLostError, RefusedError, Rpc
 from peermv.protocol.world import PeerId, World
 from peermv.solvers.own_code import AllowedCode
 
@@ -34,11 +38,14 @@ class Worker:
         works: bool,
         machine: str,
         allowed: AllowedCode,
+        registry: JobRegistry,
     ) -> None:
         self.assignments: dict[str, Assignment] = {}
         self._world = world
         self._rpc = rpc
         self._works = works
+        self._registry = registry
+        self._records: dict[str, JobRecord] = {}
         may_compile = memory_bytes >= SMALLEST_COMPILING_BYTES
         # The compiler counts too. Just below its threshold a peer must not offer more than just above it.
         self._memory_bytes = max(
@@ -59,7 +66,9 @@ class Worker:
 
     def on_unknown_job(self, source: PeerId, letter: Letter) -> None:
         opening, job = letter.message, letter.job
-        if isinstance(opening, Open) and letter.call and self._works and len(self.assignments) < MOST_JOBS:
+        if isinstance(opening, Open) and letter.call and self._takes(source, job, opening):
+            identity = opening.identity or JobIdentity(job, "", source)
+            self._records[job] = JobRecord(identity.id, identity.owner, "running", source, rows=opening.rows)
             self._rpc.delivery.introduce(opening.submitter)
             self._rpc.delivery.watch(source, WATCH_EVERY_S)
             assignment = self.assignments[job] = Assignment(self._context, job, source, opening)
@@ -67,6 +76,29 @@ class Worker:
             assignment.on_letter(source, letter)
         elif letter.call:
             self._rpc.send_now(source, Letter(job, letter.epoch, Failure("no job"), answers=letter.call))
+
+    def _takes(self, source: PeerId, job: str, opening: Open) -> bool:
+        if cancelled := self._registry.cancelled.get(opening.identity.id if opening.identity else job):
+            self._tell_of_cancellation(source, cancelled)
+            return False
+        return self._works and len(self.assignments) < MOST_JOBS
+
+    def _tell_of_cancellation(self, coordinator: PeerId, record: JobRecord) -> None:
+        """It may have been frozen or cut off when the others were told."""
+        self._rpc.send_now(coordinator, Letter(NETWORK_CHANNEL, 0, Cancel(record)))
+
+    def served(self) -> list[JobRecord]:
+        """What a listing falls back on for a job whose coordinator doesn't answer."""
+        return [
+            replace(self._records[job], activity="submitter silent", memory_bytes=one.holdings.reserved_bytes)
+            for job, one in self.assignments.items()
+        ]
+
+    def cancel(self, record: JobRecord) -> None:
+        for job in [job for job, served in self._records.items() if served.id == record.id]:
+            log.info("freed job %r: it was cancelled %r", record.id, record.reason)
+            self._tell_of_cancellation(self.assignments[job].coordinator, record)
+            self._end(job)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         if loss == "reset":
@@ -90,6 +122,9 @@ class Worker:
         del self._expiries[job]
         if loss == "left" or not self._rpc.delivery.is_answering(self.assignments[job].coordinator):
             log.info("freed job %r: its submitter is gone", job)
+            self._registry.note_end(
+                replace(self._records[job], state="failed", reason="its submitter is gone")
+            )
             self._end(job)
 
     async def _inquire(self, job: str, assignment: Assignment) -> None:
@@ -107,6 +142,7 @@ class Worker:
 
     def _end(self, job: str) -> None:
         assignment = self.assignments.pop(job)
+        del self._records[job]
         self._reprieve(job)
         self._inquiries.pop(job).cancel()
         self._rpc.delivery.unwatch(assignment.coordinator, WATCH_EVERY_S)

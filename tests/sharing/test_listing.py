@@ -1,0 +1,60 @@
+"""Jobs are listed and cancelled whatever has become of their submitters."""
+
+import asyncio
+
+import pytest
+
+import peermv
+from peermv.peer.job_registry import MOST_ENDED
+from tests.sharing.shared_network import A, play
+
+
+@pytest.mark.parametrize("fate", ["alive", "stall", "crash"])
+def test_a_job_is_listed_with_its_owner_and_memory_and_is_freed_by_anyone(fate):
+    async def story(net):
+        job, clock = await net.ada.distribute(), asyncio.get_running_loop().time
+        await net.ada.solve(job)
+        held_bytes = net.reserved_bytes
+        if fate != "alive":
+            net.ada.suffer(fate)
+        started_s = clock()
+        (listed,) = (await net.bob.jobs()).values()
+        assert (listed.id, listed.owner, listed.state) == (job.id, "ada@laptop", "running")
+        assert (listed.rows, listed.peers, listed.memory_bytes) == (A.shape[0], 2, held_bytes)
+        await net.bob.cancel(job.id[:6].upper())
+        assert net.reserved_bytes == 0 < held_bytes
+        assert clock() - started_s < 7
+        listed = (await net.cy.jobs())[job.id]
+        assert (listed.state, listed.reason, listed.memory_bytes) == ("cancelled", "by bob@laptop", 0)
+
+    play(story)
+
+
+def test_the_last_jobs_are_listed_after_their_submitter_has_left():
+    async def story(net):
+        ids = []
+        for _ in range(MOST_ENDED + 2):
+            job = await net.ada.distribute()
+            await net.ada.do(job.close)
+            ids.append(job.id)
+        await net.ada.do(net.ada.node.close)
+        lost = await net.bob.distribute()
+        net.bob.suffer("crash")
+        await asyncio.sleep(30)
+        listed = await net.cy.jobs()
+        assert list(listed) == [lost.id, *ids[::-1]][:MOST_ENDED]
+        assert [one.state for one in listed.values()] == ["failed"] + ["done"] * (MOST_ENDED - 1)
+        assert (await net.cy.cancel(ids[-1])).state == "done"
+
+    play(story)
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "at least the first 4"), ("nothing", "knows a job")])
+def test_an_id_that_names_no_job_cancels_none(text, message):
+    async def story(net):
+        job = await net.ada.distribute()
+        with pytest.raises(peermv.InputError, match=message):
+            await net.bob.cancel(text)
+        await net.ada.solve(job)
+
+    play(story)
