@@ -61,6 +61,33 @@ def selection(ids: Array) -> Selection:
     return ids
 
 
+def count_of(picked: Selection) -> int:
+    return picked.stop - picked.start if isinstance(picked, slice) else len(picked)
+
+
+def ids_of(picked: Selection) -> Array:
+    """In 32 bits if they fit."""
+    if not isinstance(picked, slice):
+        return picked
+    return np.arange(picked.start, picked.stop, dtype=np.int32 if picked.stop < 2**31 else np.int64)
+
+
+def span_of(picked: Selection) -> slice:
+    """The range from the first of ascending ids to the last."""
+    return picked if isinstance(picked, slice) else slice(int(picked[0]), int(picked[-1]) + 1)
+
+
+def distinct(ids: Array, size: int) -> Array:
+    """Each of these ids below `size` once, ascending. `np.unique` takes several times as long."""
+    if 16 * len(ids) < size:
+        ids = np.sort(ids)
+        kept: Array = ids[np.append(True, ids[1:] != ids[:-1])[: len(ids)]]
+        return kept
+    occurs = np.zeros(size, bool)
+    occurs[ids] = True
+    return np.flatnonzero(occurs).astype(ids.dtype)
+
+
 def csr_view(data: Array, indices: Array, indptr: Array, columns: int) -> Csr:
     """SciPy's constructor would copy an array that is a view of a larger one, or of bytes."""
     if indices.dtype != indptr.dtype or indices.dtype not in (np.int32, np.int64) or columns >= 2**31:

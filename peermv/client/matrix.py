@@ -20,14 +20,14 @@ from peermv.coordinator.job import Job
 from peermv.coordinator.scatter_gather import Operation
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.drivers.eigen import EigenResult, eigen
-from peermv.drivers.integers import holds_integers, require_exact
+from peermv.drivers.integers import require_exact
 from peermv.drivers.own import RunResult, run_own
 from peermv.drivers.pagerank import pagerank
 from peermv.drivers.power import power
 from peermv.drivers.runner import JobRunner
 from peermv.drivers.solve import SolveResult, solve
 from peermv.errors import InputError, JobError
-from peermv.matrices import as_csr
+from peermv.matrices import source_of
 from peermv.matrices.row_source import with_new_values
 from peermv.partitioning import Partition
 from peermv.solvers.descriptor import MAX_ITERATIONS
@@ -44,12 +44,11 @@ class DistributedMatrix(CheckedOperator):
     Their `callback(iteration, residual)` runs in the caller's thread, a little behind the peers.
     """
 
-    def __init__(self, network: object, bridge: Bridge, job: Job, of_integers: bool) -> None:
+    def __init__(self, network: object, bridge: Bridge, job: Job) -> None:
         super().__init__(job.summary.source.dtype, job.summary.shape)
         self._network = network  # stays open for as long as a matrix uses it
         self._bridge = bridge
         self._job = job
-        self._of_integers = of_integers
         self._result: dict[str, Any] = {}
         self._finalizer = weakref.finalize(self, bridge.call_soon, job.close)
 
@@ -68,7 +67,7 @@ class DistributedMatrix(CheckedOperator):
             return self._product(x.conj(), False, False).conj()
         if not x.size:
             return np.empty((self.shape[transposed], 0), product_type(self.dtype, x.dtype))
-        if self._of_integers:
+        if self._job.summary.source.holds_integers:
             require_exact(self._job.summary, x, transposed=transposed)
         operation: Operation = "adjoint" if conjugated else "transposed" if transposed else "plain"
 
@@ -83,7 +82,7 @@ class DistributedMatrix(CheckedOperator):
 
         >>> y = D.power(x, 50)
         """
-        if self._of_integers and self.shape[0] == self.shape[1]:
+        if self._job.summary.source.holds_integers and self.shape[0] == self.shape[1]:
             require_exact(
                 self._job.summary, checked_vectors("x", x, self.shape[0]), whole_number("The power", count)
             )
@@ -231,17 +230,13 @@ class DistributedMatrix(CheckedOperator):
         >>> D.update(jacobian(x))
         >>> x -= D.solve(f(x)).x
         """
-        source, of_integers = (
-            with_new_values(self._job.summary.source, as_csr(A, copy=False)),
-            holds_integers(A),
-        )
+        source = with_new_values(self._job.summary.source, source_of(A, copy=False))
 
         async def update() -> None:
             try:
                 await self._job.update(source)
             finally:  # an interrupted update is finished by the next call
-                if self._job.summary.source is source:
-                    self.dtype, self._of_integers = source.dtype, of_integers
+                self.dtype = self._job.summary.source.dtype
 
         self._perform("update", update)
 

@@ -13,10 +13,8 @@ from peermv.choices import EXCHANGES, FORMATS
 from peermv.client.bridge import Bridge
 from peermv.client.matrix import DistributedMatrix
 from peermv.coordinator.options import JobOptions, Setting
-from peermv.drivers.integers import holds_integers
 from peermv.errors import InputError, require_choice
-from peermv.matrices import as_csr
-from peermv.matrices.row_source import RowsInMemory
+from peermv.matrices import source_of
 from peermv.partitioning import Method
 from peermv.peer.node import Node
 from peermv.preconditioners import PRECONDITIONERS
@@ -100,15 +98,14 @@ class Network:
             preconditioner=require_choice("preconditioner", preconditioner, (AUTO, *PRECONDITIONERS)),
             trace=trace,
         )
-        matrix = as_csr(A, copy=True)  # a recovery must send what was first sent
-        source, of_integers = RowsInMemory(matrix), holds_integers(A)
-        if not all(matrix.shape):
-            raise InputError(f"A {matrix.shape[0]} × {matrix.shape[1]} matrix has nothing to distribute.")
+        source = source_of(A, copy=True)  # a recovery must send what was first sent
+        if not all(source.shape):
+            raise InputError(f"A {source.shape[0]} × {source.shape[1]} matrix has nothing to distribute.")
 
         async def submit() -> DistributedMatrix:
             """Wrapped at once, so that the job is freed if an interrupt leaves it unclaimed."""
             job = await self._node.submit(source, options, self._setting)
-            return DistributedMatrix(self, self._bridge, job, of_integers)
+            return DistributedMatrix(self, self._bridge, job)
 
         return self._bridge.run(submit)
 

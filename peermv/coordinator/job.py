@@ -112,7 +112,7 @@ class Job:
     async def distribute(self) -> None:
         source, options, compute = self.summary.source, self.options, self.world.compute
         started_s = self.world.clock()
-        size_bytes = source.nnz * (source.dtype.itemsize + source.indptr.itemsize) + 2 * source.indptr.nbytes
+        size_bytes = source.csr_bytes
         await self._pool.recruit_at_least_one()
         workers = list(self._pool.workers.values())
         if self._setting.network is None:

@@ -33,7 +33,7 @@ async def drop_faulty_peers(job: Job) -> bool:
 def _wrong_rows(summary: MatrixSummary, x: Array, y: Array) -> Array:
     """Rows that differ by more than any order of summing their terms could explain."""
     expected, limits = summary.product(x), np.finfo(np.float64)
-    terms = np.diff(summary.source.indptr) + 1
+    terms = np.diff(summary.source.prefix) + 1
     rounding = terms * (limits.eps * summary.absolute_product(np.abs(x)) + limits.smallest_normal)
     is_wrong: Array = ~(np.abs(y - expected) <= ROUNDING_MARGIN * rounding) & np.isfinite(expected + rounding)
     return is_wrong

@@ -1,7 +1,5 @@
 """Products of integers, which the peers compute in double precision, are exact or refused."""
 
-from typing import Any
-
 import numpy as np
 
 from peermv.arrays import Array
@@ -9,10 +7,6 @@ from peermv.errors import InputError
 from peermv.matrices.summary import MatrixSummary
 
 EXACT_BELOW = 2.0**53
-
-
-def holds_integers(A: Any) -> bool:
-    return (A if hasattr(A, "dtype") else np.asarray(A)).dtype.kind in "biu"
 
 
 @np.errstate(over="ignore", invalid="ignore")

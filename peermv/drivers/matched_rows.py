@@ -38,7 +38,7 @@ def matched_rows(summary: MatrixSummary) -> MatchedRows | None:
     if summary not in _known:
         order, matched = _better_order(summary), None
         if order is not None and (order != np.arange(summary.rows)).any():
-            matrix = summary.source.rows(order)
+            matrix = summary.source.whole()[order]
             matched = MatchedRows(order, matrix, MatrixSummary(RowsInMemory(matrix)))
         _known[summary] = matched
     return _known[summary]

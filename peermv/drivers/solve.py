@@ -157,7 +157,7 @@ class _Shared:
             preconditioner_named(name).form == Form.GENERAL and name != DIRECT.preconditioner
         )
         self.matched = None
-        if name == AUTO:
+        if name == AUTO or not runner.summary.source.fits_whole:
             await runner.compute(4 * self.product_s, runner.summary.read_ahead)
         if may_match and gains and runner.exchange == "direct":
             self.matched = await runner.compute(3 * self.product_s, matched_rows, runner.summary)

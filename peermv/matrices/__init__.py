@@ -3,7 +3,7 @@
 from peermv.matrices.canonical import as_csr
 from peermv.matrices.entries import Problem
 from peermv.matrices.graphs import Graph
-from peermv.matrices.loading import load, load_graph, load_problem, read_graph
+from peermv.matrices.loading import load, load_graph, load_problem, open_rows, read_graph, source_of
 from peermv.matrices.vectors import (
     check_vector_path,
     is_csv_path,
@@ -21,8 +21,10 @@ __all__ = [
     "load",
     "load_graph",
     "load_problem",
+    "open_rows",
     "read_graph",
     "read_vectors",
+    "source_of",
     "write_node_values",
     "write_vectors",
 ]

@@ -48,6 +48,10 @@ def floating_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     raise InputError(f"The values must be real or complex numbers, and they have type {dtype}.")
 
 
+def holds_integers(A: Any) -> bool:
+    return (A if hasattr(A, "dtype") else np.asarray(A)).dtype.kind in "biu"
+
+
 def check_indices(indices: Array, size: int, axis: str) -> None:
     if indices.dtype.kind not in "iu" or indices.ndim != 1:
         raise InputError(f"The {axis} indices must be a list of integers.")

@@ -1,4 +1,4 @@
-"""Test matrices. The same arguments give the same matrix; `recipes` parses their names and checks sizes."""
+"""The test matrices that can be made only whole. The same arguments give the same matrix."""
 
 import math
 
@@ -12,26 +12,6 @@ from peermv.matrices.limits import index_type
 MESH_SHIFT = 0.01
 # The share of nodes with degree d falls as d to the minus this, as in web and social graphs.
 DEGREE_EXPONENT = 2.5
-
-
-def poisson2d(side: int) -> Csr:
-    """The 5-point Laplacian: 4 on the diagonal, -1 to each neighbour."""
-    return _five_point(np.ones((side + 1, side)), np.ones((side, side + 1)))
-
-
-def diffusion2d(side: int, rng: np.random.Generator) -> Csr:
-    """The 5-point diffusion operator, with each cell face's coefficient log-uniform in 0.1..10."""
-    return _five_point(10 ** rng.uniform(-1, 1, (side + 1, side)), 10 ** rng.uniform(-1, 1, (side, side + 1)))
-
-
-def poisson3d(side: int) -> Csr:
-    """The 27-point Laplacian: 26 on the diagonal, -1 to each neighbour."""
-    steps = np.array([-1, 0, 1])
-    neighbours = np.arange(side)[:, None] + steps
-    inside = (neighbours >= 0) & (neighbours < side)
-    offsets = (steps[:, None, None] * side + steps[:, None]) * side + steps
-    present = np.kron(np.kron(inside, inside), inside)
-    return _from_diagonals(offsets.ravel(), np.where(np.arange(27) == 13, 26.0, -1.0), present)
 
 
 def mesh2d(points: int, rng: np.random.Generator) -> Csr:
@@ -61,19 +41,6 @@ def random(size: int, density: float, rng: np.random.Generator) -> Csr:
     return _compressed(rng.uniform(-1, 1, len(columns)), columns, pointers)
 
 
-def banded(size: int, half_width: int, rng: np.random.Generator) -> Csr:
-    """Every entry within `half_width` of the diagonal, uniform in -1..1."""
-    half_width = min(half_width, size - 1)
-    rows = np.arange(size)
-    first = np.maximum(rows - half_width, 0)
-    loads = np.minimum(rows + half_width + 1, size) - first
-    pointers = np.concatenate([[0], loads.cumsum()])
-    narrow = index_type(pointers[-1])
-    columns = np.repeat((first - pointers[:-1]).astype(narrow), loads)
-    columns += np.arange(pointers[-1], dtype=narrow)
-    return _compressed(rng.uniform(-1, 1, len(columns)), columns, pointers)
-
-
 def powerlaw(nodes: int, degree: float, rng: np.random.Generator) -> Csr:
     """A directed Chung-Lu graph without loops, `degree` edges a node on average, in random order."""
     wanted = min(round(nodes * degree), nodes * (nodes - 1))
@@ -91,24 +58,6 @@ def powerlaw(nodes: int, degree: float, rng: np.random.Generator) -> Csr:
         kept = sources != targets
         graph = graph + Csr((kept[kept], (sources[kept], targets[kept])), shape=graph.shape)
     return _compressed(np.ones(graph.nnz), graph.indices, graph.indptr)
-
-
-def _five_point(across_rows: Array, along_rows: Array) -> Csr:
-    """Finite volumes with these coefficients on the faces of a square grid, and zero on its boundary."""
-    side = len(along_rows)
-    north, south, west, east = across_rows[:-1], across_rows[1:], along_rows[:, :-1], along_rows[:, 1:]
-    values = np.stack([-north, -west, north + south + west + east, -east, -south], axis=-1)
-    present = np.ones(values.shape, bool)
-    present[0, :, 0] = present[:, 0, 1] = present[:, -1, 3] = present[-1, :, 4] = False
-    return _from_diagonals(np.array([-side, -1, 0, 1, side]), values.reshape(-1, 5), present.reshape(-1, 5))
-
-
-def _from_diagonals(offsets: Array, values: Array, present: Array) -> Csr:
-    """Row i has `values[i, d]` in column `i + offsets[d]` wherever `present[i, d]`."""
-    narrow = index_type(present.size)
-    columns = (np.arange(len(present), dtype=narrow)[:, None] + offsets.astype(narrow))[present]
-    pointers = np.concatenate([[0], present.sum(axis=1).cumsum()])
-    return _compressed(np.broadcast_to(values, present.shape)[present], columns, pointers)
 
 
 def _compressed(values: Array, columns: Array, pointers: Array) -> Csr:

@@ -5,16 +5,17 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from peermv.arrays import Array, Csr
 from peermv.errors import InputError
-from peermv.matrices.canonical import as_csr
+from peermv.matrices.canonical import as_csr, holds_integers
 from peermv.matrices.entries import Problem
 from peermv.matrices.graphs import Edges, Graph
-from peermv.matrices.recipes import generate, names_generator
+from peermv.matrices.recipes import generate, generated_rows, names_generator
+from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.matrices.sources import Progress, Source, opened
 from peermv.matrices.variables import Variable, choose_problem
 
@@ -34,6 +35,25 @@ def load(source: str | os.PathLike[str], *, base: int | None = None, progress: P
     (10000, 10000)
     """
     return _load_problem(source, base, progress, with_rhs=False).matrix
+
+
+def open_rows(
+    name: str | os.PathLike[str], *, base: int | None = None, progress: Progress | None = None
+) -> RowSource:
+    """Like `load`, but a large matrix isn't held in memory."""
+    if _is_generator(os.fspath(name)):
+        _check_base(base)
+        return generated_rows(os.fspath(name))
+    return RowsInMemory(load(name, base=base, progress=progress))
+
+
+def source_of(A: Any, *, copy: bool, progress: Progress | None = None) -> RowSource:
+    """The rows of all that a user may give as a matrix. With `copy`, later edits of `A` don't reach them."""
+    if isinstance(A, RowSource):
+        return A
+    if isinstance(A, str | os.PathLike):
+        return open_rows(A, progress=progress)
+    return RowsInMemory(as_csr(A, copy=copy), holds_integers=holds_integers(A))
 
 
 def load_problem(
@@ -133,8 +153,8 @@ def _load(
     text = os.fspath(name)
     if re.match(r"(?:https?|ftp)://", text):
         raise InputError(f"{text} is a web address. Download the file, and name the copy.")
-    if names_generator(text) and not os.path.isfile(text):  # noqa: PTH113 (Path's raises on overlong names)
-        return finish(Problem(as_csr(generate(text), copy=False)), 0)
+    if _is_generator(text):
+        return finish(Problem(generate(text)), 0)
     from peermv.matrices.sniffing import identify
 
     report = _rising(progress)
@@ -143,6 +163,10 @@ def _load(
         result = finish(_read(source, kind, with_rhs, weighted), 0 if kind in COUNTED_FROM_0 else 1)
     report(1.0)
     return result
+
+
+def _is_generator(text: str) -> bool:
+    return names_generator(text) and not os.path.isfile(text)  # noqa: PTH113 (Path's raises on overlong names)
 
 
 def _read(source: Source, kind: str, with_rhs: bool, weighted: bool) -> Problem | Edges:

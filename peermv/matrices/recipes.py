@@ -5,12 +5,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
+from numpy.random import default_rng
 
 from peermv.arrays import Csr
 from peermv.errors import InputError, require_choice
 from peermv.matrices import generators
+from peermv.matrices.canonical import as_csr
+from peermv.matrices.grids import Banded, FivePoint, GeneratedRows, TwentySevenPoint
 from peermv.matrices.limits import require_memory
+from peermv.matrices.row_source import RowsInMemory, RowSource
+
+MOST_ENTRIES = 10**18
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,13 @@ class GeneratorParameter:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`build` and `peak_bytes` take the size and the setting's value."""
+    """`build` takes the size, the setting's value and the seed.
 
-    build: Callable[[int, float, np.random.Generator], Csr]
-    peak_bytes: Callable[[int, float], float]
+    A matrix that can be made only whole has `peak_bytes`, which takes the first two.
+    """
+
+    build: Callable[[int, float, int], Csr | GeneratedRows]
+    peak_bytes: Callable[[int, float], float] | None = None
     setting: GeneratorParameter | None = None
 
 
@@ -40,24 +48,24 @@ SEED = GeneratorParameter(
 )
 
 RECIPES = {
-    "poisson2d": Recipe(lambda m, _, rng: generators.poisson2d(m), lambda m, _: 160 * m**2),
-    "poisson3d": Recipe(lambda m, _, rng: generators.poisson3d(m), lambda m, _: 420 * m**3),
-    "diffusion2d": Recipe(lambda m, _, rng: generators.diffusion2d(m, rng), lambda m, _: 160 * m**2),
-    "mesh2d": Recipe(lambda n, _, rng: generators.mesh2d(n, rng), lambda n, _: 800 * n),
+    "poisson2d": Recipe(lambda side, *_: FivePoint(side)),
+    "poisson3d": Recipe(lambda side, *_: TwentySevenPoint(side)),
+    "diffusion2d": Recipe(lambda side, _, seed: FivePoint(side, seed)),
+    "mesh2d": Recipe(lambda n, _, seed: generators.mesh2d(n, default_rng(seed)), lambda n, _: 800 * n),
     "random": Recipe(
-        generators.random,
+        lambda n, density, seed: generators.random(n, density, default_rng(seed)),
         lambda n, density: n * (40 + density * n * (48 if 4 * density**2 * n <= 1 else 14)),
         GeneratorParameter("density", 0.13, "a number above 0 and at most 1", lambda share: 0 < share <= 1),
     ),
     "banded": Recipe(
-        lambda n, hbw, rng: generators.banded(n, int(hbw), rng),
-        lambda n, hbw: n * (48 + 14 * min(n, 2 * hbw + 1)),
+        lambda n, hbw, seed: Banded(n, int(hbw), seed),
+        None,
         GeneratorParameter(
             "hbw", 400, "a whole number, 0 or more", lambda hbw: hbw >= 0 and hbw.is_integer()
         ),
     ),
     "powerlaw": Recipe(
-        generators.powerlaw,
+        lambda n, degree, seed: generators.powerlaw(n, degree, default_rng(seed)),
         lambda n, degree: n * (64 + 36 * min(n, degree)),
         GeneratorParameter("degree", 16, "a number above 0", lambda degree: 0 < degree < 1e15),
     ),
@@ -70,6 +78,15 @@ def names_generator(text: str) -> bool:
 
 
 def generate(text: str) -> Csr:
+    source = generated_rows(text)
+    if source.recipe is None:
+        return source.whole()
+    require_memory(source.csr_bytes + 32 * source.shape[0] + 5 * source.nnz, f"Generating {text!r}")
+    return as_csr(source.rows(slice(0, source.shape[0])), copy=False)
+
+
+def generated_rows(text: str, *, may_build: bool = True) -> RowSource:
+    """If the matrix can be made only whole, that happens now, or is refused unless it `may_build`."""
     spelled, _, arguments = text.partition(":")
     name = require_choice("generator", spelled, RECIPES)
     recipe = RECIPES[name]
@@ -80,8 +97,17 @@ def generate(text: str) -> Csr:
         example = ",".join([f"{name}:1000", *(f"{s.name}={s.default}" for s in [*own, SEED])])
         raise InputError(f"Can't generate {text!r}: {error} Example: {example}") from None
     value = values[own[0].name] if own else 0
-    require_memory(int(recipe.peak_bytes(size, value)), f"Generating {text!r}")
-    return recipe.build(size, value, np.random.default_rng(int(values["seed"])))
+    if recipe.peak_bytes is not None:
+        if not may_build:
+            raise InputError(f"{name} can be made only whole.")
+        require_memory(int(recipe.peak_bytes(size, value)), f"Generating {text!r}")
+    made = recipe.build(size, value, int(values["seed"]))
+    if not isinstance(made, GeneratedRows):
+        return RowsInMemory(as_csr(made, copy=False))
+    if made.nnz > MOST_ENTRIES:
+        raise InputError(f"Generating {text!r} needs a billion GB or more of memory.")
+    made.recipe = ",".join([f"{name}:{size}", *(f"{key}={number:.0f}" for key, number in values.items())])
+    return made
 
 
 def _parse_arguments(arguments: str, settings: list[GeneratorParameter]) -> tuple[int, dict[str, float]]:

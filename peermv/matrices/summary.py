@@ -1,14 +1,19 @@
 """What the choice, the scaling and the check of a solver need to know of a matrix."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, reduce
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from peermv.arrays import Array, Csr, row_magnitudes
-from peermv.matrices.row_source import RowSource
+from peermv.arrays import Array, Csr, Selection, count_of, csr_view, row_magnitudes
+from peermv.matrices.row_source import BLOCK_ENTRIES, RowsInMemory, RowSource
+from peermv.scratch import each_stretch, put, stretches
+
+T = TypeVar("T")
+Terms: TypeAlias = tuple[Selection, Array]  # to be added into these places
 
 _ASYMMETRY = 1e-13  # of a row's magnitude; assembling a symmetric matrix leaves about this much
 _ROUNDED_ASYMMETRY = 5e-5  # single precision, or printing six digits, leaves less
@@ -28,31 +33,62 @@ def largest_part(values: Array) -> float:
     return float(max(parts.max(initial=0), -parts.min(initial=0)))
 
 
+class Symmetries(NamedTuple):
+    """Whether a matrix equals its adjoint, and its plain transpose."""
+
+    hermitian: bool
+    plain: bool
+
+
 class MatrixSummary:
-    """Each fact is worked out on first use, block by block of rows, in the time of a few products."""
+    """Each fact is worked out on first use, block by block of rows, in the time of a few products.
+
+    Products, and the facts that a solve needs, take bounded memory. Their vectors are in `scratch`.
+    """
 
     def __init__(self, source: RowSource) -> None:
-        self.source = source
+        self.source, self.scratch = source, source.scratch
         self.shape, self.rows = source.shape, source.shape[0]
         self.dtype = np.result_type(source.dtype, np.float64)  # in which solvers work
 
     def read_ahead(self) -> None:
-        """Work out on two threads what every automatic solve asks for, since the peers wait meanwhile."""
-        if self.source.nnz > _ENTRIES_FOR_A_THREAD and "hermitian" not in vars(self):
+        """Work out together what a solve asks for, since the peers wait meanwhile."""
+        if "_symmetries" in vars(self):
+            return
+        if not isinstance(self.source, RowsInMemory):
+            self._survey()
+        elif self.source.nnz > _ENTRIES_FOR_A_THREAD:
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(lambda: (self.row_magnitudes, self.diagonal, self.bandwidth))
                 _ = self.size, self.hermitian
 
+    def _survey(self) -> None:
+        """One pass over rows that are dear to come by."""
+        probe, zeros = self._probe(), self.scratch.zeros
+        magnitudes, diagonal = zeros(self.rows), zeros(self.rows, self.source.dtype)
+        product, transposed = zeros(self.rows, self.dtype), zeros(self.rows, self.dtype)
+        largest, bandwidth = 0.0, 0
+        operand = self.scratch.contiguous(probe, self.dtype)
+        for rows, found in self.source.each_block(_surveyed, by_rows=[probe], by_columns=[operand]):
+            magnitudes[rows], diagonal[rows], product[rows], terms, its_largest, its_bandwidth = found
+            _add(transposed, *terms)
+            largest, bandwidth = max(largest, its_largest), max(bandwidth, its_bandwidth)
+        self.row_magnitudes, self.diagonal = magnitudes, diagonal
+        self.size, self.bandwidth = power_of_two(largest), bandwidth
+        self._symmetries = self._compared(product, transposed)
+
     def product(self, x: Array) -> Array:
-        return self._by_rows(lambda _, block: block @ x)
+        return self._by_rows(_product, self._operand(x, self.source.dtype))
 
     def adjoint_product(self, y: Array) -> Array:
-        return self._summed(lambda rows, block: block.T @ y[rows].conj()).conj()
+        if self.dtype.kind != "c":
+            return self._summed(_transposed_terms, y)
+        return self._summed(_transposed_terms, y.conj()).conj()
 
     def absolute_product(self, x: Array, transposed: bool = False) -> Array:
         if transposed:
-            return self._summed(lambda rows, block: _absolute(block).T @ x[rows])
-        return self._by_rows(lambda _, block: _absolute(block) @ x)
+            return self._summed(_absolute_terms, x)
+        return self._by_rows(_absolute_product, self._operand(x, np.finfo(self.source.dtype).dtype))
 
     def absolute_norm(self, transposed: bool) -> float:
         """The largest sum of absolute values in a row, or in a column."""
@@ -61,7 +97,7 @@ class MatrixSummary:
     @cached_property
     def size(self) -> float:
         """The order of the largest entry."""
-        return power_of_two(max(largest_part(block.data) for _, block in self.source.blocks()))
+        return power_of_two(max(self._of_blocks(lambda _, block: largest_part(block.data))))
 
     @cached_property
     def row_magnitudes(self) -> Array:
@@ -71,31 +107,53 @@ class MatrixSummary:
     @cached_property
     def least_row(self) -> float:
         """The least of those sums, but for empty rows."""
-        magnitudes = self.row_magnitudes
-        return float(magnitudes.min(initial=np.finfo(np.float64).max, where=magnitudes > 0))
+        most = np.finfo(np.float64).max
+        return float(min(each_stretch(lambda one: one.min(initial=most, where=one > 0), self.row_magnitudes)))
 
     @cached_property
     def row_spread(self) -> float:
         """The largest of those sums over the least."""
-        return float(self.row_magnitudes.max()) / self.least_row
+        return float(max(each_stretch(np.max, self.row_magnitudes))) / self.least_row
 
     @cached_property
+    def has_empty_rows(self) -> bool:
+        return not all(each_stretch(np.all, self.row_magnitudes))
+
+    @cached_property
+    def diagonal_share(self) -> float:
+        """The least share of a row's magnitude that is on the diagonal. Above a half, it is dominant."""
+
+        @np.errstate(all="ignore")
+        def least(diagonal: Array, magnitudes: Array) -> float:
+            return float((np.abs(diagonal) / magnitudes).min()) if diagonal.all() else 0.0
+
+        return min(each_stretch(least, self.diagonal, self.row_magnitudes))
+
+    @property
     def hermitian(self) -> bool:
-        """Compares A v with Aᴴ v for a random v, which costs less than transposing."""
-        probe = self._probe()
-        with np.errstate(all="ignore"):
-            difference = np.abs(self.product(probe) - self.adjoint_product(probe))
-            return bool((difference <= _ASYMMETRY * self.row_magnitudes).all())
+        return self._symmetries.hermitian
 
-    @cached_property
+    @property
     def complex_symmetric(self) -> bool:
         """Complex and equal to its plain transpose, as in problems of waves."""
-        if self.dtype.kind != "c":
-            return False
+        return self.dtype.kind == "c" and self._symmetries.plain
+
+    @cached_property
+    def _symmetries(self) -> Symmetries:
+        """Compares A v with Aᵀ v for a random real v, which costs less than transposing."""
         probe = self._probe()
-        with np.errstate(all="ignore"):
-            difference = np.abs(self.product(probe) - self.adjoint_product(probe).conj())
-            return bool((difference <= _ASYMMETRY * self.row_magnitudes).all())
+        return self._compared(self.product(probe), self._summed(_transposed_terms, probe))
+
+    def _compared(self, product: Array, transposed: Array) -> Symmetries:
+        def agree(mirror: Callable[[Array], Array]) -> bool:
+            @np.errstate(all="ignore")
+            def are_near(left: Array, right: Array, magnitudes: Array) -> bool:
+                return bool((np.abs(left - mirror(right)) <= _ASYMMETRY * magnitudes).all())
+
+            return all(each_stretch(are_near, product, transposed, self.row_magnitudes))
+
+        plain = agree(np.asarray)
+        return Symmetries(agree(np.conj) if self.dtype.kind == "c" else plain, plain)
 
     @cached_property
     def asymmetry(self) -> float:
@@ -121,33 +179,31 @@ class MatrixSummary:
 
     @cached_property
     def nonnegative(self) -> bool:
-        blocks = self.source.blocks()
-        return self.dtype.kind != "c" and all(block.data.min(initial=0) >= 0 for _, block in blocks)
+        return self.dtype.kind != "c" and all(
+            self._of_blocks(lambda _, block: block.data.min(initial=0) >= 0)
+        )
 
     @cached_property
     def diagonal(self) -> Array:
-        return self._by_rows(lambda rows, block: block.diagonal(rows.start))
+        return self._by_rows(_diagonal)
 
     @cached_property
     def maybe_definite(self) -> bool:
         """Hermitian with a diagonal of one sign. Only solving tells whether it is really definite."""
-        return bool((self.diagonal.real > 0).all() or (self.diagonal.real < 0).all()) and self.hermitian
+        sign = np.sign(self.diagonal[0].real)
+        return all(each_stretch(lambda one: (sign * one.real > 0).all(), self.diagonal)) and self.hermitian
 
     @cached_property
     def jacobi_helps(self) -> bool:
         """It exists, and is more than a constant factor."""
-        return bool(self.diagonal.all() and (self.diagonal != self.diagonal[0]).any())
+        diagonal = self.diagonal
+        return all(each_stretch(np.all, diagonal)) and any(
+            each_stretch(lambda one: (one != diagonal[0]).any(), diagonal)
+        )
 
     @cached_property
     def bandwidth(self) -> int:
-        def reach(picked: slice, block: Csr) -> Array:
-            starts, stops, rows = block.indptr[:-1], block.indptr[1:], np.arange(picked.start, picked.stop)
-            if not (is_filled := stops > starts).all():
-                starts, stops, rows = starts[is_filled], stops[is_filled], rows[is_filled]
-            left, right = rows - block.indices.take(starts), block.indices.take(stops - 1) - rows
-            return np.array([max(left.max(initial=0), right.max(initial=0))])
-
-        return int(self._by_rows(reach).max())
+        return max(self._of_blocks(_bandwidth))
 
     @cached_property
     def _column_magnitudes(self) -> Array:
@@ -160,15 +216,94 @@ class MatrixSummary:
         return balance
 
     def _probe(self) -> Array:
-        return np.random.default_rng(0).uniform(0.1, 1.0, self.rows)
+        rng, probe = np.random.default_rng(0), self.scratch.empty(self.rows)
+        for rows in stretches(self.rows):
+            probe[rows] = rng.uniform(0.1, 1.0, rows.stop - rows.start)
+        return probe
 
-    def _by_rows(self, of_block: Callable[[slice, Csr], Array]) -> Array:
-        pieces = [of_block(*block) for block in self.source.blocks()]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    def _operand(self, x: Array, dtype: np.dtype[Any]) -> Array:
+        """SciPy would otherwise convert all of x for each block."""
+        return self.scratch.contiguous(x, np.result_type(x, dtype))
 
-    def _summed(self, of_block: Callable[[slice, Csr], Array]) -> Array:
-        return reduce(np.add, (of_block(*block) for block in self.source.blocks()))
+    def _of_blocks(self, function: Callable[[slice, Csr], T]) -> Iterable[T]:
+        return (found for _, found in self.source.each_block(function))
+
+    def _by_rows(self, of_block: Callable[..., Array], *by_columns: Array) -> Array:
+        whole: Array | None = None
+        for rows, piece in self.source.each_block(of_block, by_columns=by_columns):
+            if len(piece) == self.rows:
+                return piece
+            if whole is None:
+                whole = self.scratch.empty((self.rows, *piece.shape[1:]), piece.dtype)
+            put(whole, rows, piece)
+        assert whole is not None
+        return whole
+
+    def _summed(self, of_block: Callable[..., Terms], y: Array) -> Array:
+        whole: Array | None = None
+        for rows, (columns, terms) in self.source.each_block(of_block, by_rows=[y]):
+            if isinstance(columns, slice) and (count_of(rows), len(terms)) == self.shape:
+                return terms
+            if whole is None:
+                whole = self.scratch.zeros((self.shape[1], *terms.shape[1:]), terms.dtype)
+            _add(whole, columns, terms)
+        assert whole is not None
+        return whole
+
+
+def _surveyed(
+    rows: slice, block: Csr, own: Array, probe: Array
+) -> tuple[Array, Array, Array, Terms, float, int]:
+    return (
+        *(row_magnitudes(block), _diagonal(rows, block), block @ probe),
+        *(_transposed_terms(rows, block, own), largest_part(block.data), _bandwidth(rows, block)),
+    )
+
+
+def _product(_: slice, block: Csr, x: Array) -> Array:
+    return np.asarray(block @ x)
+
+
+def _absolute_product(_: slice, block: Csr, x: Array) -> Array:
+    return np.asarray(_absolute(block) @ x)
+
+
+def _diagonal(rows: slice, block: Csr) -> Array:
+    return block.diagonal(rows.start)
+
+
+def _bandwidth(picked: slice, block: Csr) -> int:
+    starts, stops, rows = block.indptr[:-1], block.indptr[1:], np.arange(picked.start, picked.stop)
+    if not (is_filled := stops > starts).all():
+        starts, stops, rows = starts[is_filled], stops[is_filled], rows[is_filled]
+    left, right = rows - block.indices.take(starts), block.indices.take(stops - 1) - rows
+    return int(max(left.max(initial=0), right.max(initial=0)))
+
+
+def _transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
+    """A block's part of Aᵀ y, in a time that doesn't grow with the columns that it leaves alone."""
+    widest = max(2 * block.nnz, BLOCK_ENTRIES)
+    if block.shape[1] <= max(widest, 2 * block.shape[0]):
+        return slice(0, block.shape[1]), block.T @ y
+    first, last = (int(block.indices.min()), int(block.indices.max()) + 1) if block.nnz else (0, 1)
+    if last - first <= widest:
+        return slice(first, last), csr_view(
+            block.data, block.indices - first, block.indptr, last - first
+        ).T @ y
+    return block.indices, (np.repeat(y, np.diff(block.indptr), axis=0).T * block.data).T
+
+
+def _absolute_terms(rows: slice, block: Csr, y: Array) -> Terms:
+    return _transposed_terms(rows, _absolute(block), y)
+
+
+@np.errstate(all="ignore")
+def _add(whole: Array, columns: Selection, terms: Array) -> None:
+    if isinstance(columns, slice):
+        whole[columns] += terms
+    else:
+        np.add.at(whole, columns, terms)
 
 
 def _absolute(block: Csr) -> Csr:
-    return Csr((np.abs(block.data), block.indices, block.indptr), shape=block.shape)
+    return csr_view(np.abs(block.data), block.indices, block.indptr, block.shape[1])

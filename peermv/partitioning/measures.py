@@ -3,15 +3,18 @@
 import copy
 import math
 import operator
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from peermv.arrays import Array, Csr, places_outside
-from peermv.matrices.row_source import RowSource, as_source
+from peermv.arrays import Array, Csr, Selection, distinct, places_outside, selection
+from peermv.matrices.limits import index_type
+from peermv.matrices.row_source import BLOCK_ENTRIES, RowSource, as_source
+from peermv.partitioning.rows import stable_order
+from peermv.scratch import each_stretch, stretches
 
 
 class Traffic(NamedTuple):
@@ -30,10 +33,12 @@ class Partition:
     def __init__(
         self, A: Csr | RowSource, owner: Array, count: int, method: str, seconds: float = 0.0
     ) -> None:
-        self.source = as_source(A)
-        self._indptr = A.indptr
-        self._rows, self._columns = A.shape
-        self.owner: Array = np.asarray(owner, dtype=np.int32)
+        """`owner` has an entry for each row, or for each of the source's strides."""
+        self.source = source = as_source(A)
+        self._rows, self._columns = source.shape
+        self._stride = 1 if len(owner) == self._rows else source.stride
+        self._bounds = _bounds_of(owner, count)  # among the owners, if each fragment is one range
+        self._owners = None if self._bounds is not None else source.scratch.keep(np.asarray(owner, np.int32))
         self.count = count
         self.method = method
         self.seconds = seconds
@@ -54,14 +59,62 @@ class Partition:
         return partition
 
     @cached_property
+    def owner(self) -> Array:
+        """The fragment of each row."""
+        if self._owners is not None and self._stride == 1:
+            return self._owners
+        owner = self.source.scratch.empty(self._rows, np.int32)
+        for rows in stretches(self._rows):
+            owner[rows] = self.owners_of(np.arange(rows.start, rows.stop))
+        return owner
+
+    def owners_of(self, rows: Array) -> Array:
+        """The fragments of some rows, without an array for all.
+
+        >>> cut.owners_of(np.array([0, 5]))
+        """
+        places = rows if self._stride == 1 else rows // self._stride
+        if self._bounds is not None:
+            return np.asarray(self._bounds[1:].searchsorted(places, side="right"), np.int32)
+        assert self._owners is not None
+        return self._owners.take(places)
+
+    @cached_property
+    def fragment_rows(self) -> list[Selection]:
+        """Each fragment's rows, as a slice or as ascending ids."""
+        if self._bounds is None:
+            return self._members(self.owner)
+        return [slice(*pair) for pair in pairwise(self._row_bounds.tolist())]
+
+    @cached_property
+    def fragment_columns(self) -> list[Selection]:
+        """The same for the entries of x that each fragment holds."""
+        return self.fragment_rows if self._rows == self._columns else self._members(self.column_owner)
+
+    @cached_property
     def loads(self) -> Array:
         """Stored entries in each fragment."""
-        return self._sum_over_runs(np.diff(self._indptr[self._runs]))
+        source, owners = self.source, self._owners
+        if self._stride != source.stride:
+            blocks = source.each_block(partial(_loads_of, self.count), by_rows=[self.owner])
+            return reduce(np.add, (loads for _, loads in blocks))
+        if owners is None:
+            return np.diff(source.prefix[self._bounds]).astype(np.int64)
+
+        def of_stretch(owner: Array, before: Array, after: Array) -> Array:
+            return np.bincount(owner, after - before, self.count).astype(np.int64)
+
+        return reduce(np.add, each_stretch(of_stretch, owners, source.prefix[:-1], source.prefix[1:]))
 
     @cached_property
     def row_counts(self) -> Array:
         """Rows in each fragment."""
-        return self._sum_over_runs(np.diff(self._runs))
+        if self._bounds is not None:
+            return np.diff(self._row_bounds)
+        assert self._owners is not None
+        counts = self._stride * self._counts(self._owners)
+        counts[self._owners[-1]] -= -self._rows % self._stride
+        return counts
 
     @property
     def max_load(self) -> int:
@@ -82,7 +135,7 @@ class Partition:
     @cached_property
     def lower_bound(self) -> int:
         """No partition has a `max_load` below the mean load, or below the load of the longest row."""
-        return max(-(-int(self._indptr[-1]) // self.count), int(np.diff(self._indptr).max()))
+        return max(-(-self.source.nnz // self.count), self.source.longest_row)
 
     @cached_property
     def column_owner(self) -> Array:
@@ -108,26 +161,43 @@ class Partition:
     @cached_property
     def ghosts(self) -> list[Array]:
         """For each fragment, the columns that it reads and whose entries of x it doesn't hold, ascending."""
-        runs, owners = self._runs.tolist(), self.owner[self._runs[:-1]]
-        if self._rows == self._columns and np.array_equal(owners, np.arange(self.count)):
-            return [self._ghosts_of_range(*bounds) for bounds in pairwise(runs)]
-        reads = np.split(self._reads.indices, self._reads.indptr[1:-1])
-        return [np.sort(one[self.column_owner.take(one) != number]) for number, one in enumerate(reads)]
+        return [self.source.scratch.keep(self._ghosts_of(number)) for number in range(self.count)]
 
-    def _ghosts_of_range(self, start: int, stop: int) -> Array:
-        columns = self.source.rows(slice(start, stop)).indices
-        outside = columns[places_outside(columns, start, stop)]
-        if 16 * len(outside) < self._columns:
-            return np.unique(outside)
-        return np.flatnonzero(np.bincount(outside)).astype(outside.dtype)
+    def column_owners_of(self, columns: Array) -> Array:
+        """The fragments that hold some entries of x.
+
+        >>> senders = cut.column_owners_of(cut.ghosts[0])
+        """
+        return self.owners_of(columns) if self._rows == self._columns else self.column_owner.take(columns)
+
+    def _ghosts_of(self, number: int) -> Array:
+        source, own = self.source, self.fragment_columns[number]
+        pieces = list(source.pieces(self.fragment_rows[number]))
+        if isinstance(own, slice):
+            reaches = zip(pieces, map(source.reach, pieces), strict=True)
+            pieces = [rows for rows, reach in reaches if reach.start < own.start or reach.stop > own.stop]
+            blocks = source.each_block(partial(_columns_outside, own), pieces=pieces)
+        else:
+            foreign = partial(_foreign_columns, number)
+            blocks = source.each_block(foreign, by_columns=[self.column_owner], pieces=pieces)
+        ghosts = np.empty(0, index_type(self._columns))
+        found: list[Array] = []
+        for _, columns in blocks:
+            found.append(columns)
+            if sum(map(len, found)) > max(len(ghosts), BLOCK_ENTRIES):
+                ghosts, found = (
+                    distinct(np.concatenate([ghosts, *found], dtype=ghosts.dtype), self._columns),
+                    [],
+                )
+        return distinct(np.concatenate([ghosts, *found], dtype=ghosts.dtype), self._columns)
 
     @cached_property
     def traffic(self) -> Csr:
         """`traffic[i, j]` is how many entries of x fragment i sends to fragment j in one product."""
-        reader = np.repeat(np.arange(self.count), [len(ghosts) for ghosts in self.ghosts])
-        return _count_pairs(
-            self.column_owner.take(np.concatenate(self.ghosts)), reader, (self.count, self.count)
-        )
+        counted = [np.unique(self.column_owners_of(ghosts), return_counts=True) for ghosts in self.ghosts]
+        senders, counts = map(np.concatenate, zip(*counted, strict=True))
+        readers = np.repeat(np.arange(self.count), [len(one) for one, _ in counted])
+        return csr_array((counts, (senders, readers)), shape=(self.count, self.count))
 
     @property
     def volume(self) -> int:
@@ -147,8 +217,8 @@ class Partition:
     @cached_property
     def column_traffic(self) -> Traffic:
         """The traffic if each fragment held the columns of its part of x, and sent partial sums of y."""
-        holder = self.column_owner[self.source.whole().indices]
-        return self._exchange(_row_of_each_entry(self._indptr), holder, self.owner)
+        whole = self.source.whole()
+        return self._exchange(_row_of_each_entry(whole.indptr), self.column_owner[whole.indices], self.owner)
 
     @cached_property
     def grid_traffic(self) -> Traffic:
@@ -158,7 +228,8 @@ class Partition:
         Entries of x travel along grid columns, then partial sums along grid rows.
         """
         width = max(d for d in range(1, math.isqrt(self.count) + 1) if self.count % d == 0)
-        row, column = _row_of_each_entry(self._indptr), self.source.whole().indices
+        whole = self.source.whole()
+        row, column = _row_of_each_entry(whole.indptr), whole.indices
         holder = (self.owner // width * width)[row] + (self.column_owner % width)[column]
         spread = self._exchange(column, holder, self.column_owner)
         summed = self._exchange(row, holder, self.owner)
@@ -167,36 +238,69 @@ class Partition:
     def _exchange(self, index: Array, user: Array, home: Array) -> Traffic:
         """The traffic if fragment `user[e]` works on vector entry `index[e]`, whose place is in `home`."""
         away = user != home[index]
-        distinct = _count_pairs(index[away], user[away], (len(home), self.count))
-        homes = home[_row_of_each_entry(distinct.indptr)]
-        return Traffic(distinct.nnz, _count_pairs(homes, distinct.indices, (self.count, self.count)).nnz)
+        pairs = _count_pairs(index[away], user[away], (len(home), self.count))
+        homes = home[_row_of_each_entry(pairs.indptr)]
+        return Traffic(pairs.nnz, _count_pairs(homes, pairs.indices, (self.count, self.count)).nnz)
 
-    @cached_property
-    def _runs(self) -> Array:
-        """The bounds of each run of rows with one owner. Most partitions have far fewer runs than rows."""
-        return np.concatenate(([0], np.flatnonzero(self.owner[1:] != self.owner[:-1]) + 1, [self._rows]))
+    @property
+    def _row_bounds(self) -> Array:
+        assert self._bounds is not None
+        return np.asarray(np.minimum(self._bounds * self._stride, self._rows))
 
-    def _sum_over_runs(self, amounts: Array) -> Array:
-        return np.bincount(self.owner[self._runs[:-1]], amounts, self.count).astype(np.int64)
+    def _counts(self, owner: Array) -> Array:
+        return reduce(np.add, each_stretch(partial(np.bincount, minlength=self.count), owner))
+
+    def _members(self, owner: Array) -> list[Selection]:
+        """The places of each fragment's number in `owner`."""
+        members = self.source.scratch.empty(len(owner), index_type(len(owner)))
+        counts = self._counts(owner)
+        ends = counts.cumsum()
+        filled = ends - counts
+        for part in stretches(len(owner)):
+            order, counts = stable_order(owner[part]), np.bincount(owner[part], minlength=self.count)
+            shifts = np.repeat(filled - (counts.cumsum() - counts), counts)
+            members[np.arange(len(order)) + shifts] = order + part.start
+            filled += counts
+        return [selection(ids) for ids in np.split(members, ends[:-1])]
 
     @cached_property
     def _reads(self) -> Csr:
         """Fragments by columns: how often each reads each. Only `column_owner` needs more than a flag."""
-        return reduce(operator.add, (self._reads_of(*block) for block in self.source.blocks()))
-
-    def _reads_of(self, rows: slice, block: Csr) -> Csr:
         dtype = np.bool_ if self._rows == self._columns else np.int32
-        inner = self._runs[(self._runs > rows.start) & (self._runs < rows.stop)]
-        bounds, runs = np.concatenate(([rows.start], inner, [rows.stop])), len(inner) + 1
-        by_run: Csr = csr_array(
-            (np.ones(block.nnz, dtype), block.indices, block.indptr[bounds - rows.start]),
-            shape=(runs, self._columns),
-        )
-        members: Csr = csr_array(
-            (np.ones(runs, dtype), (self.owner[bounds[:-1]], np.arange(runs, dtype=np.int32))),
-            shape=(self.count, runs),
-        )
-        return members @ by_run
+        blocks = self.source.each_block(partial(_reads_of, self.count, dtype), by_rows=[self.owner])
+        return reduce(operator.add, (reads for _, reads in blocks))
+
+
+def _bounds_of(owner: Array, count: int) -> Array | None:
+    """Where each fragment starts, and the last ends, if the fragments are ranges in order."""
+    if not all(each_stretch(lambda first, second: (first <= second).all(), owner[:-1], owner[1:])):
+        return None
+    return np.append(owner.searchsorted(np.arange(count, dtype=owner.dtype)), len(owner))
+
+
+def _loads_of(count: int, _: Selection, block: Csr, owner: Array) -> Array:
+    return np.bincount(owner, np.diff(block.indptr), count).astype(np.int64)
+
+
+def _columns_outside(own: slice, _: Selection, block: Csr) -> Array:
+    return distinct(block.indices[places_outside(block.indices, own.start, own.stop)], block.shape[1])
+
+
+def _foreign_columns(number: int, _: Selection, block: Csr, column_owner: Array) -> Array:
+    return distinct(block.indices[column_owner.take(block.indices) != number], block.shape[1])
+
+
+def _reads_of(count: int, dtype: type[np.generic], _: Selection, block: Csr, owner: Array) -> Csr:
+    """Rows with one owner are joined first. Most partitions have far fewer such runs than rows."""
+    bounds = np.concatenate(([0], np.flatnonzero(owner[1:] != owner[:-1]) + 1, [len(owner)]))
+    runs = len(bounds) - 1
+    by_run: Csr = csr_array(
+        (np.ones(block.nnz, dtype), block.indices, block.indptr[bounds]), shape=(runs, block.shape[1])
+    )
+    members: Csr = csr_array(
+        (np.ones(runs, dtype), (owner[bounds[:-1]], np.arange(runs, dtype=np.int32))), shape=(count, runs)
+    )
+    return members @ by_run
 
 
 def _row_of_each_entry(indptr: Array) -> Array:

@@ -42,7 +42,7 @@ def cut(
     """
     started, A = time.perf_counter(), as_source(A)
     name = builtin_name(method)
-    count = check_count(k, A.shape[0])
+    count = check_count(k, len(A.prefix) - 1)
     seed = whole_number("The seed", seed, 0)
     nit = A.shape[0] if nit is None else whole_number("nit, the limit on refinement steps,", nit, 0)
     if speeds is not None and name not in SPEED_AWARE:
@@ -83,9 +83,9 @@ def owner_count(method: Method, rows: int) -> int | None:
 
 
 def _run(name: str, A: RowSource, speeds: Array, seed: int, nit: int) -> Array:
-    prefix, count = np.ascontiguousarray(A.indptr), len(speeds)
+    prefix, count = np.ascontiguousarray(A.prefix), len(speeds)
     methods: dict[str, Callable[[], Array]] = {
-        "fsnr": lambda: fsnr(A.shape[0], count),
+        "fsnr": lambda: fsnr(len(prefix) - 1, count),
         "gfsnr": lambda: gfsnr(prefix, count, seed, nit),
         "fsnz": lambda: fsnz(prefix, count, nit),
         "gfsnz": lambda: gfsnz(np.diff(prefix), count, nit),

@@ -32,9 +32,9 @@ def probe_arithmetic(partition: Partition, products: int | None) -> Arithmetic:
     """Give the heaviest fragment its format, if so many products might repay one. No stopwatch is used."""
     heaviest, A = int(partition.loads.argmax()), partition.source
     plain_s = product_seconds(int(partition.row_counts[heaviest]), partition.max_load, A.dtype.itemsize)
-    if products is None or products * plain_s < NUMBA_LOAD_S / 10:
+    if products is None or not A.fits_whole or products * plain_s < NUMBA_LOAD_S / 10:
         return Arithmetic()
-    rows = A.rows(np.flatnonzero(partition.owner == heaviest))
+    rows = A.joined(partition.fragment_rows[heaviest])
     own = partition.column_owner == heaviest
     is_ghost = np.zeros(A.shape[1], dtype=bool)
     is_ghost[rows.indices] = True

@@ -11,8 +11,6 @@ from peermv.errors import InputError
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
 
-_SAMPLED_ENTRIES = 2048
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -80,17 +78,16 @@ def sample_layout(partition: Partition, holders: Sequence[int]) -> Layout:
     A = partition.source
     peers, place = _places(partition, holders)
     rows, nnz = np.bincount(place, partition.row_counts), np.bincount(place, partition.loads)
-    entries = np.sort(np.random.default_rng(0).integers(max(A.nnz, 1), size=_SAMPLED_ENTRIES * (A.nnz > 0)))
-    row = np.searchsorted(A.indptr, entries.astype(A.indptr.dtype), side="right") - 1
+    row, column = A.sample()
     # Off the square, the row at the same fraction of the way down stands in for the holder of x[j].
-    twin = A.columns_of(entries).astype(np.int64) * A.shape[0] // max(A.shape[1], 1)
-    reader, holder = place[partition.owner[row]], place[partition.owner[twin]]
+    twin = (column * (A.shape[0] / A.shape[1])).astype(np.int64).clip(max=A.shape[0] - 1)
+    reader, holder = place[partition.owners_of(row)], place[partition.owners_of(twin)]
     crossing = reader != holder
     pairs = len(set(zip(reader[crossing].tolist(), holder[crossing].tolist(), strict=True)))
     # If nearly every sampled pair is new, many more were missed.
-    neighbours = len(peers) if pairs > _SAMPLED_ENTRIES / 4 else max(2, pairs / len(peers))
+    neighbours = len(peers) if pairs > len(row) / 4 else max(2, pairs / len(peers))
     blank = blank_layout(A, peers, rows, nnz)
-    ghosts = _distinct_ghosts(blank, nnz * np.count_nonzero(crossing) / _SAMPLED_ENTRIES)
+    ghosts = _distinct_ghosts(blank, nnz * np.count_nonzero(crossing) / max(len(row), 1))
     return with_traffic(blank, ghosts, neighbours)
 
 

@@ -49,7 +49,7 @@ class Pool:
         if self._capacity.sum() < self._needed:
             raise self.shortage(self._needed - self._capacity.sum())
         # A peer with no room for the longest row might be handed just that.
-        longest = int(np.diff(A.indptr).max()) if self._capacity.min() < self._needed else 0
+        longest = A.longest_row if self._capacity.min() < self._needed else 0
         self._least = fragment_bytes(1, longest, self._itemsize)
         self._usable = np.flatnonzero(self._capacity >= self._least)
         if not len(self._usable):

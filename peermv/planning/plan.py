@@ -13,7 +13,7 @@ from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES
 from peermv.errors import InputError, require_choice
 from peermv.links import LOCAL, LinkModel, format_seconds, parse_network
-from peermv.matrices import as_csr
+from peermv.matrices import source_of
 from peermv.matrices.row_source import RowSource, as_source
 from peermv.partitioning import Method, Partition, cut, owner_count, relative_speeds
 from peermv.planning.placement import Pool
@@ -54,7 +54,7 @@ def partition(
     >>> partition(load("poisson2d:100"), 4, method="contiguous").volume
     600
     """
-    matrix = as_csr(A, copy=False)
+    matrix = source_of(A, copy=False)
     links = LOCAL if network is None else parse_network(network)
     if not is_auto(method):
         return cut(matrix, k, method, speeds=speeds, seed=seed, nit=nit)

@@ -55,7 +55,7 @@ def predict_solve(
         raise InputError(f"The number of iterations can't be negative, but is {iterations}.")
     layout = count_layout(partition, holders, itemsize)
     model = CostModel(layout, network, probe_arithmetic(partition, products))
-    rows, nnz = len(partition.owner), int(layout.nnz.sum())
+    rows, nnz = partition.source.shape[0], int(layout.nnz.sum())
     solver_rows = int(layout.rows.max()) if exchange == "direct" else rows
     basis = cost.keeps_basis * (
         1 + min(iterations, longest_cycle(rows, solver_rows, layout.vector_itemsize)) // 2

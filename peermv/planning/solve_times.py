@@ -150,9 +150,8 @@ class SolveTimes:
     @cached_property
     def _dominant_iterations(self) -> float:
         """The bound that Gershgorin's discs give, as for a step in time."""
-        magnitudes, diagonal = self.summary.row_magnitudes, np.abs(self.summary.diagonal)
-        spread = float((magnitudes / diagonal).max()) if diagonal.all() else math.inf
-        return _ITERATIONS_A_ROOT * math.sqrt(spread / (2 - spread)) if spread < 2 else math.inf
+        share = self.summary.diagonal_share
+        return _ITERATIONS_A_ROOT / math.sqrt(2 * share - 1) if share > 0.5 else math.inf
 
     @property
     def _delay_s(self) -> float:

@@ -8,8 +8,6 @@ fragments after a point preconditioner, and then exact factors of the whole matr
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from peermv.checks import AUTO
 from peermv.planning.attempts import DIRECT, Attempt
 from peermv.planning.solve_times import SolveTimes
@@ -57,7 +55,7 @@ class SolverChoice:
     def indefinite_attempts(self, preconditioner: str) -> list[Attempt]:
         """For a matrix that isn't Hermitian and definite."""
         summary, times = self._summary, self._times
-        is_weak = bool((np.abs(summary.diagonal) <= _WEAK_DIAGONAL * summary.row_magnitudes).any())
+        is_weak = summary.diagonal_share <= _WEAK_DIAGONAL
         is_hard = is_weak or ((summary.hermitian or summary.complex_symmetric) and not times.is_dominant)
         attempts = self._general_attempts(preconditioner, is_hard)
         point = self._point if summary.maybe_definite else "none"
@@ -69,7 +67,7 @@ class SolverChoice:
             attempts.append(minres)
         if self._may_factor(preconditioner):
             width = times.cross_section
-            if is_hard or summary.source.nnz <= _QUICKLY_ORDERED_ENTRIES:
+            if summary.source.fits_whole and (is_hard or summary.source.nnz <= _QUICKLY_ORDERED_ENTRIES):
                 width = front_width(summary.source.whole())
             attempts = self._with_direct(attempts, AUTO, width, _INDEFINITE_SLOWDOWN if is_hard else 1)
         return list(dict.fromkeys(attempts))
