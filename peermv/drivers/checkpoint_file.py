@@ -14,10 +14,11 @@ from peermv.arrays import Array
 from peermv.drivers.arguments import require_square, solver_vectors
 from peermv.drivers.checkpoint_label import Label, read_label, write_labelled
 from peermv.errors import InputError
-from peermv.matrices import check_vector_path, read_vectors
-from peermv.matrices.fingerprint import MODULUS, fingerprint
+from peermv.matrices import check_vector_path, open_vectors
+from peermv.matrices.fingerprint import fingerprint, fingerprint_of
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
+from peermv.scratch import ON_DISK, each_stretch, stretches
 
 log = logging.getLogger("peermv")
 
@@ -38,7 +39,7 @@ class CheckpointFile(os.PathLike[str]):
         b = solver_vectors("b", b, require_square(A, "A solve"))
         self._name = os.fspath(path)
         self._path = Path(path).absolute()
-        self._label = Label(_fingerprint_of(A), fingerprint(b))
+        self._label = Label(fingerprint_of(A), fingerprint(b))
         self._in_program = in_program
         self._lock = threading.Lock()
         self._is_finished = self._has_warned = False
@@ -55,11 +56,12 @@ class CheckpointFile(os.PathLike[str]):
         """The x that the file holds for this problem, which a fresh start would destroy."""
         if not self._holds_own_x:
             return None
-        x = read_vectors(self._path, rows=self._shape[0])
+        x = open_vectors(self._path, rows=self._shape[0])
         if x.size != math.prod(self._shape):  # columns of zeros leave no mark in a label
             return None
         log.warning("Going on from %s. To start afresh, delete it.", self._name)
-        return x.reshape(self._shape)
+        # A file that is mapped can't be replaced on every system.
+        return (x if x.flags.writeable else ON_DISK.copy(x)).reshape(self._shape)
 
     def write(self, x: Array) -> None:
         with self._lock:
@@ -110,30 +112,39 @@ class CheckpointFile(os.PathLike[str]):
 def mention_foreign_start(x0: Path, A: RowSource, b: Array) -> None:
     """Another problem's checkpoint may be a good start, or a mix-up."""
     found = read_label(x0) if x0.is_file() else None
-    if found and (found.matrix, found.b) != (_fingerprint_of(A), fingerprint(b)):
+    if found and (found.matrix, found.b) != (fingerprint_of(A), fingerprint(b)):
         log.warning("%s is the checkpoint of another problem, so it serves only as a first guess.", x0)
-
-
-def _fingerprint_of(A: RowSource) -> int:
-    return sum(fingerprint(block, rows.start) for rows, block in A.blocks()) % MODULUS
 
 
 @np.errstate(all="ignore")
 def _holds_progress(path: Path, A: RowSource, b: Array) -> bool:
     """Whether a file without a label holds an x that a solver may have reached for this problem."""
     try:
-        x = read_vectors(path, rows=len(b)).reshape(len(b), -1)
+        x = open_vectors(path, rows=len(b)).reshape(len(b), -1)
     except InputError:
         return False
     b = b.reshape(len(b), -1)
     if x.shape != b.shape:
         return False
-    for own_x, own_b in zip(x.T, b.T, strict=True):
-        size = np.abs(own_b).max()
-        own_x, own_b = own_x / size, own_b / size
-        residual = own_b - MatrixSummary(A).product(own_x)
-        is_closer_than_zero = np.linalg.norm(residual) < 0.999 * np.linalg.norm(own_b)
-        # CG's residual may grow for a long time, but it stays about orthogonal to x.
-        if is_closer_than_zero or abs(np.vdot(own_x, residual)) < 0.25 * abs(np.vdot(own_x, own_b)):
-            return True
-    return not x.any()
+    columns = range(b.shape[1])
+    return any(_is_progress(A, x, b, column) for column in columns) or not any(each_stretch(np.any, x))
+
+
+def _is_progress(A: RowSource, x: Array, b: Array, column: int) -> bool:
+    size = max(each_stretch(lambda rows: np.abs(rows[:, column]).max(), b))
+    own_x = A.scratch.empty(len(x), np.result_type(x, size))
+    for rows in stretches(*x.shape):
+        own_x[rows] = x[rows, column] / size
+
+    def inner_products(own_x: Array, b: Array, product: Array) -> Array:
+        own_b = b[:, column] / size
+        residual = own_b - product
+        pairs = (residual, residual), (own_b, own_b), (own_x, residual), (own_x, own_b)
+        return np.array([np.vdot(*pair) for pair in pairs])
+
+    rr, bb, xr, xb = np.abs(
+        np.sum(list(each_stretch(inner_products, own_x, b, MatrixSummary(A).product(own_x))), axis=0)
+    )
+    is_closer_than_zero = np.sqrt(rr) < 0.999 * np.sqrt(bb)
+    # CG's residual may grow for a long time, but it stays about orthogonal to x.
+    return bool(is_closer_than_zero or xr < 0.25 * xb)

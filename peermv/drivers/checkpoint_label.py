@@ -4,7 +4,6 @@ import gzip
 import re
 import struct
 import zlib
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.atomic import replacing
 from peermv.errors import InputError
-from peermv.matrices.vectors import SEPARATORS
+from peermv.matrices.long_vectors import down_the_columns
+from peermv.matrices.vectors import SEPARATORS, write_bytes, writing
+from peermv.scratch import stretches
 
 VERSION = 1
 _HEAD_BYTES = 512
@@ -50,23 +50,20 @@ def read_label(path: Path) -> Label | None:
 def write_labelled(path: Path, x: Array, label: Label) -> None:
     """Write x atomically, in the format that the suffix names."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    zipped = path.suffix.lower() == ".gz"
-    with (
-        replacing(path) as file,
-        gzip.GzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as out,
-    ):
+    with writing(path) as out:
         if suffix == ".npy":
-            _write_npy(out, np.ascontiguousarray(x), label)
+            _write_npy(out, x, label)
         else:
             _write_text(out, x.reshape(len(x), -1), label, suffix)
 
 
 def _write_npy(out: Any, x: Array, label: Label) -> None:
     """The header is a Python literal, so it may end in a comment."""
-    header = f"{np.lib.format.header_data_from_array_1_0(x)} # {label}"
+    fields = np.lib.format.header_data_from_array_1_0(x) | {"fortran_order": False}
+    header = f"{fields} # {label}"
     header += " " * (-(_NPY_PREFIX_BYTES + len(header) + 1) % np.lib.format.ARRAY_ALIGN) + "\n"
     out.write(np.lib.format.magic(1, 0) + struct.pack("<H", len(header)) + header.encode())
-    out.write(x.reshape(-1).view(np.uint8).data)
+    write_bytes(out, x)
 
 
 def _write_text(out: Any, block: Array, label: Label, suffix: str) -> None:
@@ -75,7 +72,10 @@ def _write_text(out: Any, block: Array, label: Label, suffix: str) -> None:
     if suffix == ".mtx":
         field = "complex" if is_complex else "real"
         out.write(f"%%MatrixMarket matrix array {field} general\n% {label}\n{rows} {columns}\n".encode())
-        np.savetxt(out, block.T.reshape(-1, 1), "%.16e %.16e" if is_complex else "%.16e")
+        for piece in down_the_columns(block):
+            np.savetxt(out, piece[:, None], "%.16e %.16e" if is_complex else "%.16e")
     else:
         out.write(f"# {label}\n".encode())
-        np.savetxt(out, block, SEPARATORS[suffix].join(["%.16e%+.16ej" if is_complex else "%.16e"] * columns))
+        line = SEPARATORS[suffix].join(["%.16e%+.16ej" if is_complex else "%.16e"] * columns)
+        for part in stretches(rows, columns):
+            np.savetxt(out, block[part], line)

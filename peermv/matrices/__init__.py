@@ -7,6 +7,7 @@ from peermv.matrices.loading import load, load_graph, load_problem, open_rows, r
 from peermv.matrices.vectors import (
     check_vector_path,
     is_csv_path,
+    open_vectors,
     read_vectors,
     write_node_values,
     write_vectors,
@@ -22,6 +23,7 @@ __all__ = [
     "load_graph",
     "load_problem",
     "open_rows",
+    "open_vectors",
     "read_graph",
     "read_vectors",
     "source_of",

@@ -13,10 +13,11 @@ from peermv.errors import InputError
 from peermv.matrices.dialects import CONTENT, TextLayout
 from peermv.matrices.edge_columns import DIRECTIONS, FROM, Columns, find_columns
 from peermv.matrices.graphs import Edges
+from peermv.matrices.growing import Growing
 from peermv.matrices.limits import index_type, require_memory
 from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.sources import LineError, Source
-from peermv.matrices.tables import Growing, Rows, TextTable
+from peermv.matrices.tables import Rows, TextTable
 
 log = logging.getLogger("peermv")
 
@@ -173,10 +174,10 @@ def _gather(file_name: str, runs: Iterator[EdgeBatch]) -> Edges:
         raise InputError("The file has no edges.")
     return Edges(
         file_name,
-        sources.finish(),
-        targets.finish(),
-        weights.finish() if weights else None,
-        undirected.finish() if undirected else False,
+        sources.finish()[:],
+        targets.finish()[:],
+        weights.finish()[:] if weights else None,
+        undirected.finish()[:] if undirected else False,
     )
 
 

@@ -9,6 +9,7 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.matrices.canonical import as_csr
 from peermv.matrices.limits import index_type, require_room_for_matrix
+from peermv.matrices.long_vectors import first_row_not_finite
 
 Symmetry = Literal["general", "symmetric", "skew-symmetric", "hermitian"]
 
@@ -82,6 +83,6 @@ def as_rhs(values: Array, rows: int) -> Array:
         values = values.T
     if len(values) != rows:
         raise InputError(f"The right-hand side has {len(values):,} rows, and the matrix has {rows:,}.")
-    if not np.isfinite(values).all():
+    if first_row_not_finite(values) is not None:
         raise InputError("The right-hand side has a value that isn't finite.")
     return np.ascontiguousarray(values[:, 0] if values.shape[1] == 1 else values)

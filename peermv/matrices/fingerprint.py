@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from peermv.arrays import SPLITMIX64_ROUNDS, Array, Csr
+from peermv.arrays import SPLITMIX64_ROUNDS, Array, Csr, Selection, span_of
+from peermv.matrices.row_source import RowSource
+from peermv.scratch import count_touched
 
 MODULUS = 2**64
 _PIECE_ENTRIES = 1 << 15
@@ -23,6 +25,7 @@ def fingerprint(rows: Csr | Array, first_row: int = 0) -> int:
             piece = block[start : start + step]
             row, column = piece.nonzero()
             total += _sum_of_hashes(row + (first_row + start), column, piece[row, column])
+            count_touched(piece.nbytes)
         return total % MODULUS
     for start in range(0, rows.nnz, _PIECE_ENTRIES):
         stop = min(start + _PIECE_ENTRIES, rows.nnz)
@@ -31,6 +34,14 @@ def fingerprint(rows: Csr | Array, first_row: int = 0) -> int:
         row = np.repeat(np.arange(top, bottom + 1) + first_row, lengths)
         total += _sum_of_hashes(row, rows.indices[start:stop], rows.data[start:stop])
     return total % MODULUS
+
+
+def fingerprint_of(A: RowSource) -> int:
+    return sum(found for _, found in A.each_block(_of_block)) % MODULUS
+
+
+def _of_block(rows: Selection, block: Csr) -> int:
+    return fingerprint(block, span_of(rows).start)
 
 
 def _sum_of_hashes(row: Array, column: Array, values: Array) -> int:

@@ -11,8 +11,9 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.matrices.dialects import COMMENT, CONTENT, find_dialect
 from peermv.matrices.entries import Entries, Symmetry
-from peermv.matrices.limits import require_room_for_block
 from peermv.matrices.lines import Lines, quoted
+from peermv.matrices.long_vectors import densify, fill, new_block, scratch_for
+from peermv.matrices.row_source import as_source
 from peermv.matrices.sources import LineError, Source
 from peermv.matrices.tables import Rows, TextTable, counted
 
@@ -44,6 +45,10 @@ class MatrixMarketHeader:
     count: int
 
     @property
+    def dtype(self) -> type:
+        return complex if self.field == "complex" else float
+
+    @property
     def indices(self) -> list[str]:
         return [] if self.is_array else ["index"] if self.is_vector else ["row", "column"]
 
@@ -57,15 +62,15 @@ def read_dense(source: Source) -> Array:
     """The contents as a 2-D array, of integers if the file is an array of them."""
     with Lines(source) as lines:
         header = _read_header(lines, source)
-        require_room_for_block(*header.shape)
+        block = new_block(source, header.shape, header.dtype)
         if not header.is_array or header.symmetry != "general":
-            return _read_entries(lines, header).toarray()
-        values = np.empty(header.count, complex if header.field == "complex" else float)
+            return densify(as_source(_read_entries(lines, header)), block)
+        are_integers = header.field.endswith("integer")
         for part, run in _runs(lines, header, signed_zeros=True):
-            values[part] = _values(run, header)
-    if header.field.endswith("integer") and ((np.abs(values) < 2**53) & (values % 1 == 0)).all():
-        values = values.astype(np.int64)
-    return values.reshape(header.shape, order="F")
+            values = _values(run, header)
+            fill(block, part.start, values, by_columns=header.shape[1] > 1)
+            are_integers = are_integers and bool(((np.abs(values) < 2**53) & (values % 1 == 0)).all())
+    return scratch_for(source, block.size).copy(block, np.int64) if are_integers else block
 
 
 def _read_header(lines: Lines, source: Source) -> MatrixMarketHeader:
@@ -136,9 +141,9 @@ def _runs(
     return table.read_exactly(lines, header.count, "entries")
 
 
-def _values(run: Rows, header: MatrixMarketHeader) -> Array | float:
+def _values(run: Rows, header: MatrixMarketHeader) -> Array:
     if header.field == "pattern":
-        return 1.0
+        return np.ones(len(run.numbers))
     if header.field == "complex":
         return np.ascontiguousarray(run.numbers[:, -2:]).view(complex)[:, 0]
     return run.numbers[:, -1]

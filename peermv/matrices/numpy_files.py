@@ -1,5 +1,6 @@
 """NumPy's .npy and SciPy's .npz, read without pickle and with their sizes checked first."""
 
+import io
 import math
 import warnings
 import zipfile
@@ -12,7 +13,9 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.matrices.canonical import as_csr, check_pointers, floating_type
 from peermv.matrices.limits import require_memory, require_room_for_matrix
+from peermv.matrices.long_vectors import fill, scratch_for
 from peermv.matrices.sources import Source
+from peermv.scratch import mapped
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK\x03\x04"
@@ -51,22 +54,32 @@ def _read_array(stream: IO[bytes], max_bytes: int, source: Source) -> Array:
         raise InputError(
             f"The header declares shape {shape}, which the file can't hold. It is cut short or damaged."
         )
-    require_memory(2 * size_bytes, f"An array of shape {shape}")
-    raw = np.empty(size_bytes, np.uint8)
-    for start in range(0, size_bytes, PIECE_BYTES):
-        wanted = min(PIECE_BYTES, size_bytes - start)
+    scratch, native = scratch_for(source, math.prod(shape)), dtype.newbyteorder("=")
+    is_plain_file = isinstance(getattr(stream, "raw", None), io.FileIO)
+    is_in_order = not fortran_order or math.prod(shape) in shape
+    if scratch.on_disk and is_plain_file and is_in_order and dtype.isnative:
+        start = stream.tell()
+        if start + size_bytes == max_bytes and not start % dtype.alignment:
+            return mapped(stream, shape, dtype, start)
+    if not scratch.on_disk:
+        require_memory(2 * size_bytes, f"An array of shape {shape}")
+    try:
+        array = scratch.empty(shape, native)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"The header declares the impossible shape {shape}.") from None
+    step = max(1, PIECE_BYTES // dtype.itemsize)
+    for start in range(0, array.size, step):
+        wanted = min(step, array.size - start) * dtype.itemsize
         piece = stream.read(wanted)
         if len(piece) < wanted:
             raise InputError(f"It ends inside its array of shape {shape}. It is cut short.")
-        raw[start : start + wanted] = np.frombuffer(piece, np.uint8)
+        fill(array, start, np.frombuffer(piece, dtype), by_columns=not is_in_order)
         source.report()
     if stream.read(1):
         raise InputError(f"There is more data after its array of shape {shape}. Save one array in a file.")
-    try:
-        array = raw.view(dtype).reshape(shape, order="F" if fortran_order else "C")
-    except ValueError:
-        raise InputError(f"The header declares the impossible shape {shape}.") from None
-    return array.astype(dtype.newbyteorder("="), copy=False)
+    return array
 
 
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

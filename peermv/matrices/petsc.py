@@ -16,7 +16,9 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.matrices.canonical import as_csr, check_indices
 from peermv.matrices.entries import Problem, as_rhs
-from peermv.matrices.limits import index_type, require_room_for_block, require_room_for_matrix
+from peermv.matrices.limits import index_type, require_room_for_matrix
+from peermv.matrices.long_vectors import densify, fill, new_block
+from peermv.matrices.row_source import as_source
 from peermv.matrices.sources import Source
 
 MATRIX, VECTOR, INDEX_SET = 1211216, 1211214, 1211218
@@ -36,6 +38,14 @@ class PetscObject:
     start: int
     integer: np.dtype[Any]
     scalar: np.dtype[Any]
+
+    @property
+    def native(self) -> np.dtype[Any]:
+        return self.scalar.newbyteorder("=")
+
+    @property
+    def count(self) -> int:
+        return self.shape[0] * self.shape[1] if self.entries == DENSE else self.entries
 
     @property
     def end(self) -> int:
@@ -75,9 +85,16 @@ def read_block(source: Source) -> Array:
         raise InputError(
             f"It is a PETSc binary file with {len(chosen)} objects that may be the vector. Save one."
         )
-    require_room_for_block(chosen[0].shape[0], sum(stored.shape[1] for stored in chosen))
-    blocks = (_read(source, stored) for stored in chosen)
-    return np.hstack([block if isinstance(block, np.ndarray) else block.toarray() for block in blocks])
+    if len(chosen) == 1 and chosen[0].entries == DENSE:
+        return _read_dense(source, chosen[0])
+    shape = chosen[0].shape[0], sum(stored.shape[1] for stored in chosen)
+    block = new_block(source, shape, chosen[0].native)
+    if chosen[0].entries != DENSE:
+        return densify(as_source(_read_sparse(source, chosen[0])), block)
+    for column, stored in enumerate(chosen):
+        for part, values in _values(source, stored):
+            fill(block, column * shape[0] + part.start, values, by_columns=True)
+    return block
 
 
 def list_objects(source: Source) -> list[PetscObject]:
@@ -124,8 +141,10 @@ def _read(source: Source, stored: PetscObject) -> Array | Csr:
 
 
 def _read_dense(source: Source, stored: PetscObject) -> Array:
-    require_room_for_block(*stored.shape)
-    return _read_values(source, stored, stored.shape[0] * stored.shape[1]).reshape(stored.shape)
+    block = new_block(source, stored.shape, stored.native)
+    for part, values in _values(source, stored):
+        fill(block, part.start, values)
+    return block
 
 
 def _read_sparse(source: Source, stored: PetscObject) -> Csr:
@@ -142,21 +161,24 @@ def _read_sparse(source: Source, stored: PetscObject) -> Csr:
     for part, piece in _pieces(source, stored.start + rows * stored.integer.itemsize, count, stored.integer):
         check_indices(piece, columns, "column")
         indices[part] = piece
-    return Csr(
-        (_read_values(source, stored, count), indices, pointers.astype(indices.dtype)), shape=stored.shape
-    )
-
-
-def _read_values(source: Source, stored: PetscObject, count: int) -> Array:
-    values = np.empty(count, stored.scalar.newbyteorder("="))
-    for part, piece in _pieces(source, stored.end - values.nbytes, count, stored.scalar):
+    values = np.empty(count, stored.native)
+    for part, piece in _values(source, stored):
         values[part] = piece
-    sample = values[:: 1 + count // PIECE_VALUES]
+    return Csr((values, indices, pointers.astype(indices.dtype)), shape=stored.shape)
+
+
+def _values(source: Source, stored: PetscObject) -> Iterator[tuple[slice, Array]]:
+    """In pieces. Another precision is refused after the last."""
+    count = stored.count
+    step, sampled = 1 + count // PIECE_VALUES, [np.zeros(0, stored.native)]
+    for part, piece in _pieces(source, stored.end - count * stored.scalar.itemsize, count, stored.scalar):
+        sampled.append(piece[-part.start % step :: step].astype(stored.native))
+        yield part, piece
+    sample = np.concatenate(sampled)
     is_complex = stored.scalar.kind == "c"
     if _are_quadruples(sample) if is_complex else _are_complex_singles(sample):
         precision = "quadruple" if is_complex else "complex single"
         raise InputError(f"The PETSc binary file seems to be in {precision} precision, which isn't read.")
-    return values
 
 
 def _are_complex_singles(doubles: Array) -> bool:

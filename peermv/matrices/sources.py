@@ -2,21 +2,25 @@
 
 import gzip
 import io
+import shutil
 import stat
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from peermv.errors import InputError
+from peermv.matrices.file_array import writing_scratch
 from peermv.matrices.limits import require_memory
+from peermv.scratch import scratch_file
 
 Progress = Callable[[float], None]
 
 HEAD_BYTES = 1 << 16
+HELD_PIPE_BYTES = 1 << 24
 # Gzipped text may expand to this size freely, and beyond it by this factor. Matrices expand 3 to 30 times.
 FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANSION = 200
@@ -32,13 +36,17 @@ class LineError(InputError):
 
 @dataclass
 class Source:
-    """A file's decompressed bytes. `head` is their start, and there are at most `max_bytes` of them."""
+    """A file's decompressed bytes. `head` is their start, and there are at most `max_bytes` of them.
+
+    With `may_spool`, a reader keeps what is large on disk.
+    """
 
     name: str
     stream: IO[bytes]
     max_bytes: int
     share_read: Callable[[], float]
     progress: Progress
+    may_spool: bool = False
 
     def __post_init__(self) -> None:
         self.head = self.stream.read(HEAD_BYTES)
@@ -91,8 +99,8 @@ def naming(name: object) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path, progress: Progress | None = None) -> Iterator[Source]:
-    with naming(path), _seekable(path) as file:
+def opened(path: Path, progress: Progress | None = None, *, may_spool: bool = False) -> Iterator[Source]:
+    with naming(path), _seekable(path, may_spool) as file:
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
         gzipped = file.read(2) == b"\x1f\x8b"
@@ -103,12 +111,13 @@ def opened(path: Path, progress: Progress | None = None) -> Iterator[Source]:
             stream.seek(FREE_EXPANSION_BYTES + 1)
             stream.seek(0)
         max_bytes = max(FREE_EXPANSION_BYTES, MAX_EXPANSION * size) if gzipped else size
-        yield Source(path.name, stream, max_bytes, lambda: file.tell() / size, progress or (lambda _: None))
+        report = progress or (lambda _: None)
+        yield Source(path.name, stream, max_bytes, lambda: file.tell() / size, report, may_spool)
         while gzipped and stream.read(1 << 20):  # gzip's checksum is at the very end
             pass
 
 
-def _seekable(path: Path) -> IO[bytes]:
+def _seekable(path: Path, may_spool: bool) -> IO[bytes]:
     if "\0" in str(path):
         raise FileNotFoundError
     mode = path.stat().st_mode
@@ -118,10 +127,22 @@ def _seekable(path: Path) -> IO[bytes]:
         raise InputError(f"It is a {'folder' if stat.S_ISDIR(mode) else 'device'}. Name a file.")
     held = io.BytesIO()
     with path.open("rb") as pipe:
-        while piece := pipe.read(1 << 24):
+        while piece := pipe.read(HELD_PIPE_BYTES):
             require_memory(held.tell(), "Reading on from this pipe")
+            if may_spool and held.tell():
+                return _spooled_pipe(held.getvalue() + piece, pipe)
             held.write(piece)
     return held
+
+
+def _spooled_pipe(start: bytes, pipe: IO[bytes]) -> IO[bytes]:
+    with writing_scratch(), ExitStack() as on_failure:
+        file = on_failure.enter_context(io.BufferedRandom(cast(io.RawIOBase, scratch_file())))
+        file.write(start)
+        shutil.copyfileobj(pipe, file)
+        file.flush()
+        on_failure.pop_all()
+    return file
 
 
 class _BoundedGzip(io.RawIOBase):

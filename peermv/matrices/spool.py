@@ -131,9 +131,8 @@ class SpooledRows(RowSource):
 
     def _rows_at(self, entries: Array) -> Array:
         """The row of each of these ascending entries."""
-        rows: Array = self.prefix.searchsorted(entries.astype(self.prefix.dtype), side="right") - 1
-        if self._places is not None:
-            rows = rows * self.stride + self._places.at(entries)
+        group = self.prefix.searchsorted(entries.astype(self.prefix.dtype), side="right") - 1
+        rows: Array = group if self._places is None else group * self.stride + self._places.at(entries)
         return rows
 
     def _pointers(self, rows: slice) -> Array:
@@ -144,7 +143,8 @@ class SpooledRows(RowSource):
         for part in stretches(stop - start):
             found = self._rows_at(np.arange(start + part.start, start + part.stop)) - rows.start
             pointers[found[0] + 1 : found[-1] + 2] += np.bincount(found - found[0])
-        return start + pointers.cumsum()
+        pointers[0] = start
+        return np.cumsum(pointers, out=pointers)
 
 
 class SpoolWriter:

@@ -9,7 +9,6 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.matrices.dialects import CONTENT, Dialect, without_comments
-from peermv.matrices.limits import require_memory
 from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.plain_numbers import parse_plain
 from peermv.matrices.sources import LineError
@@ -189,29 +188,6 @@ class TextTable:
         if cell.lstrip("+-−").translate(dict.fromkeys(map(ord, ".,'’ \xa0\u202f"))).isdigit():
             cure = " Use one decimal mark throughout the file, and no thousands mark."
         raise LineError(line, f"{quoted(cell)} isn't a {'' if number is None else 'real '}number.{cure}")
-
-
-class Growing:
-    """An array of unknown length, gathered in parts, that is refused before it outgrows the memory."""
-
-    def __init__(self) -> None:
-        self._parts: list[Array] = []
-        self._bytes = self._checked_bytes = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._parts)
-
-    def append(self, part: Array) -> None:
-        self._parts.append(part)
-        self._bytes += part.nbytes
-        if self._bytes > 1.1 * self._checked_bytes:
-            require_memory(int(1.3 * self._bytes), "Reading on")
-            self._checked_bytes = self._bytes
-
-    def finish(self) -> Array:
-        whole = np.concatenate(self._parts)
-        self._parts.clear()
-        return whole
 
 
 def counted(count: int, noun: str) -> str:

@@ -16,7 +16,9 @@ from peermv.atomic import check_writable, replacing
 from peermv.errors import InputError
 from peermv.matrices.canonical import floating_type
 from peermv.matrices.loading import open_variables
+from peermv.matrices.long_vectors import down_the_columns, first_row_not_finite, scratch_for
 from peermv.matrices.sources import Progress, Source, opened
+from peermv.scratch import count_touched, each_stretch
 from peermv.spreadsheets import as_cell_text
 
 SEPARATORS = {".txt": " ", ".dat": " ", "": " ", ".csv": ",", ".tsv": "\t"}
@@ -36,16 +38,28 @@ def read_vectors(
 
     >>> b = peermv.read_vectors("b.csv", rows=A.shape[0])
     """
-    with opened(Path(os.path.expanduser(path)), progress) as source:  # noqa: PTH111 (Path's raises on ~nobody)
+    return _read_checked(path, rows, progress, may_spool=False)
+
+
+def open_vectors(
+    path: str | os.PathLike[str], *, rows: int | None = None, progress: Progress | None = None
+) -> Array:
+    """Like `read_vectors`, but long vectors are mapped: from a scratch file, or read-only from their .npy."""
+    return _read_checked(path, rows, progress, may_spool=True)
+
+
+def _read_checked(
+    path: str | os.PathLike[str], rows: int | None, progress: Progress | None, *, may_spool: bool
+) -> Array:
+    name = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
+    with opened(name, progress, may_spool=may_spool) as source:
         array = _read(source)
         if array.ndim not in (1, 2):
             raise InputError(f"Expected a vector or a 2-D block of vectors, but it has shape {array.shape}.")
-        computed = floating_type(array.dtype)
+        dtype = array.dtype if array.dtype.kind in "iu" else floating_type(array.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
-            array = np.ascontiguousarray(array, None if array.dtype.kind in "iu" else computed)
-        finite = np.isfinite(array)
-        if not finite.all():
-            row = np.unravel_index(finite.argmin(), array.shape)[0]
+            array = scratch_for(source, array.size).contiguous(array, dtype)
+        if (row := first_row_not_finite(array)) is not None:
             raise InputError(f"Row {row} (counting from 0) has a value that isn't finite.")
         return array if rows is None else _with_rows(array, rows)
 
@@ -72,21 +86,32 @@ def write_vectors(path: str | os.PathLike[str], array: Array) -> None:
             f"Can't write {path}: an array of {array.dtype} with shape {array.shape} isn't vectors."
         )
     suffix = _suffix(path)
-    with _writing(path) as out:
+    with writing(path) as out:
         if suffix == ".npy":
-            np.save(out, array, allow_pickle=False)
+            header = np.lib.format.header_data_from_array_1_0(array)
+            np.lib.format.write_array_header_1_0(out, header)
+            write_bytes(out, array.T if header["fortran_order"] else array)
             return
         block = array if array.ndim == 2 else array[:, None]
         # "1,5" would be one number in half the world, so only a single column is written as integers.
-        if block.dtype.kind not in "iu" or block.shape[1] > 1:
-            block = block.astype(complex if block.dtype.kind == "c" else float, copy=False)
-        for text in _matrix_market(block) if suffix == ".mtx" else _table(block, SEPARATORS[suffix]):
+        are_integers = block.dtype.kind in "iu" and block.shape[1] <= 1
+        dtype = block.dtype if are_integers else np.dtype(complex if block.dtype.kind == "c" else float)
+        texts = _matrix_market(block, dtype) if suffix == ".mtx" else _table(block, dtype, SEPARATORS[suffix])
+        for text in texts:
             out.write(text.encode())
+
+
+def write_bytes(out: IO[bytes], array: Array) -> None:
+    """Its values in C order, a stretch at a time."""
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    for piece in each_stretch(np.ascontiguousarray, array):
+        out.write(piece.reshape(-1).view(np.uint8).data)
 
 
 def write_node_values(path: Path, nodes: Array, values: Array, heading: str) -> None:
     """Write a CSV row for each node. A name that starts like a formula gets an apostrophe, and stays text."""
-    with _writing(path) as out:
+    with writing(path) as out:
         out.write(f"node,{heading}\n".encode())
         for start in range(0, len(nodes), PIECE_VALUES):
             part, text = slice(start, start + PIECE_VALUES), io.StringIO()
@@ -102,7 +127,8 @@ def is_csv_path(path: Path) -> bool:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[IO[bytes]]:
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Atomically, and compressed if the name ends in .gz."""
     zipped = path.suffix.lower() == ".gz"
     with (
         replacing(path) as file,
@@ -155,20 +181,21 @@ def _suffix(path: Path) -> str:
     return suffix
 
 
-def _matrix_market(block: Array) -> Iterator[str]:
-    field = {"c": "complex", "f": "real"}.get(block.dtype.kind, "integer")
+def _matrix_market(block: Array, dtype: np.dtype[Any]) -> Iterator[str]:
+    field = {"c": "complex", "f": "real"}.get(dtype.kind, "integer")
     yield f"%%MatrixMarket matrix array {field} general\n{block.shape[0]} {block.shape[1]}\n"
-    for column in block.T:
-        yield from _table(
-            np.stack([column.real, column.imag], 1) if field == "complex" else column[:, None], " "
-        )
+    for piece in down_the_columns(block):
+        parts = piece.astype(dtype).view(np.float64 if field == "complex" else dtype).reshape(len(piece), -1)
+        yield from _table(parts, parts.dtype, " ")
 
 
-def _table(block: Array, separator: str) -> Iterator[str]:
-    spell: Any = _spell_complex if block.dtype.kind == "c" else repr
+def _table(block: Array, dtype: np.dtype[Any], separator: str) -> Iterator[str]:
+    spell: Any = _spell_complex if dtype.kind == "c" else repr
     step = max(1, PIECE_VALUES // max(1, block.shape[1]))
     for start in range(0, len(block), step):
-        yield "".join(separator.join(map(spell, row)) + "\n" for row in block[start : start + step].tolist())
+        piece = block[start : start + step].astype(dtype, copy=False)
+        yield "".join(separator.join(map(spell, row)) + "\n" for row in piece.tolist())
+        count_touched(piece.nbytes)
 
 
 def _spell_complex(number: complex) -> str:

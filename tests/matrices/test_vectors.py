@@ -138,7 +138,7 @@ def test_a_failed_write_keeps_the_old_file(save, monkeypatch, tmp_path):
         raise OSError(28, "No space left on device")
 
     path = save("x.npy", "old")
-    monkeypatch.setattr(np, "save", fill_disk)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", fill_disk)
     with pytest.raises(InputError, match="No space"):
         write_vectors(path, np.ones(3))
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
