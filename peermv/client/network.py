@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES, FORMATS
-from peermv.client.bridge import Bridge
+from peermv.client.bridge import Bridge, Call
 from peermv.client.matrix import DistributedMatrix
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.errors import InputError, require_choice
@@ -70,11 +71,13 @@ class Network:
         solving: bool = True,
         preconditioner: str = "auto",
         trace: bool = False,
+        progress: Callable[[str, float], object] | None = None,
     ) -> DistributedMatrix:
         """Cut `A` into fragments and send them to the peers. Later changes to `A` don't reach them.
 
         Args:
-            A: Any SciPy sparse matrix or 2-D array.
+            A: Any SciPy sparse matrix or 2-D array. A file's name, a generator such as "poisson3d:400", or
+                `peermv.Rows` may be larger than this machine's memory.
             method: How to cut it: a name, an array or file of owners, or a function `f(A, k, seed)`.
             format: How peers store a fragment.
             products: How many you expect. "auto" weighs set-up against them.
@@ -84,6 +87,7 @@ class Network:
             solving: Whether the products may be a linear solver's.
             preconditioner: The one that solves will name. A better cut saves iterations only under some.
             trace: Keep a timeline for `D.save_trace`.
+            progress: Is called with "Reading", "Uploading" or "Building", and the share that is done.
 
         >>> D = net.distribute(A, products=10_000)
         """
@@ -98,16 +102,28 @@ class Network:
             preconditioner=require_choice("preconditioner", preconditioner, (AUTO, *PRECONDITIONERS)),
             trace=trace,
         )
-        source = source_of(A, copy=True)  # a recovery must send what was first sent
+        if progress is not None and not callable(progress):
+            raise InputError("progress must be a function that takes a stage's name and a share.")
+        call = Call(self._bridge)
+
+        def on_read(share: float) -> None:
+            if progress is not None:
+                progress("Reading", share)
+
+        def on_stage(stage: str, share: float) -> None:
+            if progress is not None:
+                call.hand_back(partial(progress, stage, share))
+
+        source = source_of(A, copy=True, progress=on_read)  # a recovery must send what was first sent
         if not all(source.shape):
             raise InputError(f"A {source.shape[0]} × {source.shape[1]} matrix has nothing to distribute.")
 
         async def submit() -> DistributedMatrix:
             """Wrapped at once, so that the job is freed if an interrupt leaves it unclaimed."""
-            job = await self._node.submit(source, options, self._setting)
+            job = await self._node.submit(source, options, self._setting, on_stage=on_stage)
             return DistributedMatrix(self, self._bridge, job)
 
-        return self._bridge.run(submit)
+        return call.run(submit)
 
     def on_close(self, function: Callable[[], object]) -> None:
         """Have `function` called when the network closes.

@@ -1,26 +1,27 @@
-"""From a partition to fragments with compacted columns, and from their holders to who sends what to whom."""
+"""From a partition to its fragments' index sets, and from their holders to who sends what to whom."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from peermv.arrays import Array, Selection, places_outside, selection
-from peermv.linalg.fragment import CsrArrays
-from peermv.linalg.halo_plan import Ghosts, HaloPlan
+from peermv.arrays import Array, Csr, Selection, count_of, distinct, ids_of, selection
+from peermv.linalg.halo_plan import Ghosts, HaloPlan, consecutive_slices
+from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
+from peermv.scratch import drop_pages, put
 
 
 @dataclass(frozen=True)
 class FragmentIds:
     """A fragment's place in the whole matrix. Each array ascends."""
 
-    rows: Array
-    own: Array  # the columns whose entries of x live with it
+    rows: Selection
+    own: Selection  # the columns whose entries of x live with it
     ghosts: Array  # the other columns that it reads
-    own_is_used: Array
+    own_is_used: Array | None  # None if all count as used
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,98 +46,116 @@ class Portion:
 
 
 class Decomposition:
-    """The index sets of a partition's fragments. It reads one fragment's rows at a time, and keeps none."""
+    """The index sets of a partition's fragments. Those of a contiguous cut have no entry for each row."""
 
     def __init__(self, partition: Partition, exchange: str = "direct") -> None:
-        source, count = partition.source, partition.count
-        self._index_type = np.int32 if max(*source.shape, source.nnz) < 2**31 else np.int64
-        self._column_owner = partition.column_owner
+        source, owns = partition.source, partition.fragment_columns
+        self.partition, self._scratch = partition, source.scratch
+        self._index_type = index_type(*source.shape)
         self._is_square = source.shape[0] == source.shape[1]
-        rows = self._by_owner(partition.owner, count)
-        owns = rows if self._is_square else self._by_owner(self._column_owner, count)
-        self._position: Array = np.empty(source.shape[1], self._index_type)  # among its owner's own columns
-        for own in owns:
-            self._position[selection(own)] = np.arange(len(own))
         # Finding the unread entries of x takes a pass, which pays only if every product carries x.
         marks = None if self._is_square and exchange == "direct" else np.zeros(source.shape[1], bool)
         self.fragments = [
-            FragmentIds(own_rows, own, ghosts.astype(self._index_type), _used(source, own_rows, own, marks))
-            for own_rows, own, ghosts in zip(rows, owns, partition.ghosts, strict=True)
+            FragmentIds(rows, own, ghosts, None if marks is None else _used(source, rows, own, marks))
+            for rows, own, ghosts in zip(partition.fragment_rows, owns, partition.ghosts, strict=True)
         ]
+        self._starts = np.array([own.start if isinstance(own, slice) else -1 for own in owns])
+        self._position: Array | None = None  # of each column, among its owner's own
+        if (self._starts < 0).any():
+            self._position = self._scratch.empty(source.shape[1], self._index_type)
+            for own in owns:
+                put(self._position, own, ids_of(slice(0, count_of(own))))
 
-    def _by_owner(self, owner: Array, count: int) -> list[Array]:
-        in_order = bool(np.all(owner[1:] >= owner[:-1]))
-        order = (
-            np.arange(len(owner), dtype=self._index_type) if in_order else np.argsort(owner, kind="stable")
-        )
-        bounds = np.cumsum(np.bincount(owner, minlength=count))[:-1]
-        return np.split(order.astype(self._index_type, copy=False), bounds)
-
-    def compacted(self, source: RowSource, number: int) -> CsrArrays:
-        """A fragment's rows, with its own columns numbered first and its ghosts after them."""
-        ids = self.fragments[number]
-        rows, columns = source.rows(selection(ids.rows)), len(ids.own) + len(ids.ghosts)
-        indptr, own = rows.indptr.astype(self._index_type, copy=False), selection(ids.own)
-        if isinstance(own, slice) and 50 * len(ids.ghosts) < rows.nnz:
-            indices = np.subtract(rows.indices, own.start, dtype=self._index_type)
-            outside = places_outside(rows.indices, own.start, own.stop)
-            indices[outside] = len(ids.own) + np.searchsorted(ids.ghosts, rows.indices[outside])
-            return CsrArrays(indptr, indices, rows.data, columns)
-        renumbered: Array = np.empty(len(self._position), self._index_type)  # only touched pages are resident
-        renumbered[own], renumbered[ids.ghosts] = np.arange(len(ids.own)), np.arange(len(ids.own), columns)
-        return CsrArrays(indptr, renumbered[rows.indices], rows.data, columns)
-
-    def values(self, source: RowSource, number: int) -> Array:
+    def values(self, number: int) -> Array:
         """A fragment's values as a worker keeps them: those in its own columns, and then the others."""
-        rows = source.rows(selection(self.fragments[number].rows))
-        is_own = (self._column_owner == number).take(rows.indices)
-        return np.concatenate([rows.data[is_own], rows.data[~is_own]])
+        source = self.partition.source
+        values = source.scratch.empty(int(self.partition.loads[number]), source.dtype)
+        ids, filled, others = self.fragments[number], 0, []
+        for piece in source.pieces(ids.rows):
+            rows = source.rows(piece)
+            if isinstance(ids.own, slice):
+                is_own = (rows.indices >= ids.own.start) & (rows.indices < ids.own.stop)
+            else:
+                is_own = self.partition.column_owners_of(rows.indices) == number
+            put(values, slice(filled, filled := filled + int(np.count_nonzero(is_own))), rows.data[is_own])
+            others.append(source.scratch.keep(rows.data[~is_own]))
+        for part in others:
+            put(values, slice(filled, filled := filled + len(part)), part)
+        return values
 
     def portions(self, holdings: Sequence[Sequence[int]]) -> list[Portion]:
         """`holdings[rank]` lists a worker's fragments."""
         holder, offset = np.empty((2, len(self.fragments)), self._index_type)
         for rank, numbers in enumerate(holdings):
             holder[list(numbers)] = rank
-            lengths = [len(self.fragments[number].own) for number in numbers]
-            offset[list(numbers)] = list(itertools.accumulate(lengths[:-1], initial=0))
-        all_ghosts, sends = [], [dict[int, Array]() for _ in holdings]
+            lengths = [count_of(self.fragments[number].own) for number in numbers]
+            offset[list(numbers)] = list(accumulate(lengths[:-1], initial=0))
+        portions, sends = [], [list[tuple[int, Array]]() for _ in holdings]
         for rank, numbers in enumerate(holdings):
-            ids = np.unique(np.concatenate([self.fragments[number].ghosts for number in numbers]))
-            owners = self._column_owner[ids]
-            all_ghosts.append(Ghosts(rank, ids, holder[owners], offset[owners] + self._position[ids]))
-            for source, entries in all_ghosts[-1].wanted.items():
-                sends[source][rank] = entries
-        return list(map(self._portion, holdings, all_ghosts, sends))
+            ghosts = self._ghosts(rank, numbers, holder, offset)
+            for source, entries in ghosts.wanted.items():
+                sends[source].append((rank, self._scratch.keep(entries)))
+            portions.append(self._portion(numbers, ghosts))
+            del ghosts
+            drop_pages()
+        for portion, its_sends in zip(portions, sends, strict=True):
+            portion.plan.sends = its_sends
+        return portions
 
-    def _portion(self, numbers: Sequence[int], ghosts: Ghosts, sends: dict[int, Array]) -> Portion:
-        fragments = [self.fragments[number] for number in numbers]
-        plan = ghosts.plan([ids.ghosts for ids in fragments], sends)
-        rows = np.concatenate([ids.rows for ids in fragments])
-        own = rows if self._is_square else np.concatenate([ids.own for ids in fragments])
-        is_used = np.concatenate([ids.own_is_used for ids in fragments])
-        is_used[plan.local_ghosts] = True
-        used = None if is_used.all() else np.flatnonzero(is_used).astype(own.dtype)
-        picked_rows = selection(rows)
-        picked_own = picked_rows if self._is_square else selection(own)
+    def _ghosts(self, rank: int, numbers: Sequence[int], holder: Array, offset: Array) -> Ghosts:
+        ids, *more = (self.fragments[number].ghosts for number in numbers)
+        if more:
+            ids = distinct(np.concatenate([ids, *more]), self.partition.source.shape[1])
+        owners = self.partition.column_owners_of(ids)
+        positions = ids - self._starts[owners] if self._position is None else self._position[ids]
+        positions = positions.astype(self._index_type) + offset[owners]
+        return Ghosts(rank, ids, holder[owners], positions)
+
+    def _portion(self, numbers: Sequence[int], ghosts: Ghosts) -> Portion:
+        fragments, keep = [self.fragments[number] for number in numbers], self._scratch.keep
+        plan = ghosts.plan([ids.ghosts for ids in fragments], {})
+        plan.ghost_slots = list(map(keep, plan.ghost_slots))
+        rows = self._joined([ids.rows for ids in fragments])
+        own = rows if self._is_square else self._joined([ids.own for ids in fragments])
+        used = None
+        if flags := [ids.own_is_used for ids in fragments if ids.own_is_used is not None]:
+            is_used = np.concatenate(flags)
+            is_used[plan.local_ghosts] = True
+            used = None if is_used.all() else keep(np.flatnonzero(is_used).astype(self._index_type))
         return Portion(
             fragments=list(numbers),
-            rows=picked_rows,
-            row_count=len(rows),
-            own=picked_own,
-            own_count=len(own),
+            rows=rows,
+            row_count=count_of(rows),
+            own=own,
+            own_count=count_of(own),
             plan=plan,
             used_own=used,
-            used_columns=picked_own if used is None else selection(own[used]),
-            remote_columns=ghosts.remote_ids,
-            column_count=len(own if used is None else used) + len(ghosts.remote_ids),
+            used_columns=own if used is None else selection(keep(ids_of(own)[used])),
+            remote_columns=keep(ghosts.remote_ids),
+            column_count=count_of(own if used is None else used) + len(ghosts.remote_ids),
         )
 
+    def _joined(self, parts: Sequence[Selection]) -> Selection:
+        ranges = [part for part in parts if isinstance(part, slice)]
+        if len(ranges) == len(parts) and all(one.stop == other.start for one, other in pairwise(ranges)):
+            return slice(ranges[0].start, ranges[-1].stop)
+        if len(parts) == 1:
+            return parts[0]
+        lengths = [count_of(part) for part in parts]
+        ids = self._scratch.empty(sum(lengths), self._index_type)
+        for place, part in zip(consecutive_slices(lengths), parts, strict=True):
+            put(ids, place, ids_of(part))
+        return ids
 
-def _used(source: RowSource, rows: Array, own: Array, marks: Array | None) -> Array:
-    """Which of its own columns a fragment reads. Without `marks`, all count."""
-    if marks is None:
-        return np.ones(len(own), bool)
+
+def _used(source: RowSource, rows: Selection, own: Selection, marks: Array) -> Array:
+    """Which of its own columns a fragment reads."""
     marks[own] = False
-    marks[source.rows(selection(rows)).indices] = True
-    is_used: Array = marks[own]
+    for _, columns in source.each_block(_columns_read, pieces=source.pieces(rows)):
+        marks[columns] = True
+    is_used: Array = marks[own].copy()
     return is_used
+
+
+def _columns_read(_: Selection, block: Csr) -> Array:
+    return distinct(block.indices, block.shape[1])

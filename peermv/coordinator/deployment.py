@@ -15,6 +15,7 @@ from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.options import JobOptions
 from peermv.coordinator.placement import Capacity, Placement
 from peermv.coordinator.tasks import gather_or_cancel
+from peermv.coordinator.upload import OnStage, Upload
 from peermv.coordinator.wiring import sum_route, wire_for
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError
@@ -25,7 +26,7 @@ from peermv.partitioning import Partition
 from peermv.planning.workload import fragment_sizes
 from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.protocol.contact import Loss
-from peermv.protocol.messages import Failure, Held, Partner, Place, Values, Wire, Wired
+from peermv.protocol.messages import Failure, Held, Partner, Wire, Wired
 from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
 from peermv.protocol.shared_memory import Buffers
 from peermv.protocol.world import Compute, PeerId
@@ -36,7 +37,6 @@ log = logging.getLogger("peermv")
 T = TypeVar("T")
 Trouble = PeerLostError | RefusedError
 
-MOST_SLOWDOWN = 16
 # Refusals that any other peer would repeat.
 _FINAL: dict[str, type[Exception]] = {
     "input": InputError,
@@ -52,7 +52,7 @@ class TryAgainError(Exception):
 class Deployment:
     """The job's matrix on its workers. `persist` is the one place where anything is tried again."""
 
-    partition: Partition
+    _decomposition: Decomposition
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class Deployment:
         self.reached = (0, 0)  # the last run that the workers stopped, and its iteration
         self.alarm: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.network_of = network_of
+        self.on_stage: OnStage | None = None  # follows the uploads
         # They belong to one epoch, so a peer that returns can't write into them.
         self.buffers = Buffers(channel.shared)
         self._channel, self._pool, self._metrics, self._compute = channel, pool, metrics, compute
@@ -79,6 +80,10 @@ class Deployment:
         self._seen: set[WorkerRecord] = set()
         self._first_key = 0  # fragments of different cuts have different keys
         self._is_wired = self._has_values = False
+
+    @property
+    def partition(self) -> Partition:
+        return self._decomposition.partition
 
     @property
     def holders(self) -> Sequence[PeerId]:
@@ -93,16 +98,16 @@ class Deployment:
         """What a worker has for a run, besides its fragments."""
         return self._pool.room_bytes(worker.id) - sum(held.nbytes for held in self._held[worker].values())
 
-    def assign(self, holders: Sequence[PeerId], cut: tuple[Partition, Decomposition] | None = None) -> None:
+    def assign(self, holders: Sequence[PeerId], cut: Decomposition | None = None) -> None:
         """The next attempt finds the fragments, or those of a new cut, on these holders."""
         if cut is not None:
             self._first_key += len(self.holders)
-            self.partition, self._decomposition = cut
+            self._decomposition = cut
         self._placement, self._is_wired = Placement(holders), False
 
     def change_values(self, source: RowSource) -> None:
         """From now on no attempt starts before every fragment has the values of `source`."""
-        self.partition = self.partition.over(source)
+        self._decomposition.partition = self.partition.over(source)
         self.version, self._has_values = self.version + 1, False
 
     async def ready(self) -> None:
@@ -198,7 +203,11 @@ class Deployment:
 
     async def _equip_all(self, wires: dict[WorkerRecord, Wire]) -> bool:
         """An upload to a living worker is worth finishing, whatever happens to the others."""
-        calls = [self._equip(worker, wires.get(worker)) for worker in wires or self.portions]
+        upload = Upload(
+            self._channel, self._compute, self._options, self._decomposition, self._first_key, self.version
+        )
+        upload.on_stage = self.on_stage
+        calls = [self._equip(upload, worker, wires.get(worker)) for worker in wires or self.portions]
         troubles = [trouble for trouble in await gather_or_cancel(calls) if trouble is not None]
         if troubles:
             self._is_wired = False
@@ -209,20 +218,14 @@ class Deployment:
             self._pool.forget_refusals()
         return not troubles
 
-    async def _equip(self, worker: WorkerRecord, wire: Wire | None) -> Trouble | None:
+    async def _equip(self, upload: Upload, worker: WorkerRecord, wire: Wire | None) -> Trouble | None:
         earlier = self._held.get(worker, {})
         keys = list(earlier) if wire is None else wire.fragments
         held = self._held[worker] = {key: earlier[key] for key in keys if key in earlier}
         try:
-            requests = [
-                await self._compute.run(self._cutting_s(key), self._request, key, key in held)
-                for key in keys
-                if key not in held or held[key].version != self.version
-            ]
-            for request in [one for one in requests if isinstance(one, Place)][:1]:
-                request.keep = list(held)
-            calls = [self._upload(worker, request) for request in requests]
-            await gather_or_cancel(calls if wire is None else [*calls, self._wire(worker, wire)])
+            await upload.send(
+                worker.id, keys, held, None if wire is None else partial(self._wire, worker, wire)
+            )
         except RefusedError as refusal:
             if refusal.cause != "memory":
                 return refusal
@@ -233,30 +236,6 @@ class Deployment:
         except PeerLostError as loss:
             return loss
         return None
-
-    def _cutting_s(self, key: int) -> float:
-        return 3 * product_seconds(0, int(self.partition.loads[key - self._first_key]))
-
-    def _request(self, key: int, only_values: bool) -> Place | Values:
-        number, options, source = key - self._first_key, self._options, self.partition.source
-        # A slow peer's small fragment takes as long as the largest, so a better format repays as well there.
-        slowdown = min(self.partition.max_load / max(self.partition.loads[number], 1), MOST_SLOWDOWN)
-        products = max(options.products, int(options.products * slowdown))
-        if only_values:
-            return Values(
-                key, self.version, self._decomposition.values(source, number), options.format, products
-            )
-        ids, rows = self._decomposition.fragments[number], self._decomposition.compacted(source, number)
-        column_ids = None if ids.own is ids.rows else ids.own
-        return Place(key, self.version, rows, ids.rows, options.format, products, column_ids)
-
-    async def _upload(self, worker: WorkerRecord, request: Place | Values) -> None:
-        held = self._held[worker]
-        try:
-            held[request.fragment] = await self._channel.call(worker.id, request, Held)
-        except RefusedError:
-            held.pop(request.fragment, None)  # the worker gave it up to make room for the new one
-            raise
 
     async def _wire(self, worker: WorkerRecord, wire: Wire) -> None:
         wired = await self._channel.call(worker.id, wire, Wired)

@@ -16,6 +16,7 @@ from peermv.coordinator.run_order import Outcome, RunOrder
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
 from peermv.coordinator.survey import Survey
+from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError, JobError
 from peermv.kernels.cost import product_seconds
@@ -50,6 +51,7 @@ class Job:
     ) -> None:
         self.id, self.options = job_id, options
         self.summary = MatrixSummary(source)
+        self.derived: dict[type, Any] = {}  # what drivers keep between calls, until the values change
         self.world = world = site.world
         self.progress = CallProgress(world)
         self.last_call = CallCosts()
@@ -58,6 +60,7 @@ class Job:
         shaper = world.shaper(setting.emulated, 0) if setting.emulated and world.shaper else None
         watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
         self._channel = channel = Channel(site.rpc, job_id, self, metrics, shaper, watch_every_s)
+        channel.scratch = source.scratch
         self._pool = pool = WorkerPool(site, setting, channel, options.trace)
         self._survey = Survey(channel, site.rpc.channels[NETWORK_CHANNEL], world.clock)
         self.deployment = deployment = Deployment(
@@ -109,14 +112,14 @@ class Job:
             return self._survey.network(workers, self.summary.shape[0])
         return described if described.one_machine else described.select([0, *(one.host for one in workers)])
 
-    async def distribute(self) -> None:
+    async def distribute(self, on_stage: OnStage | None = None) -> None:
         source, options, compute = self.summary.source, self.options, self.world.compute
         started_s = self.world.clock()
-        size_bytes = source.csr_bytes
+        size_bytes = 0 if source.recipe else source.csr_bytes
         await self._pool.recruit_at_least_one()
         workers = list(self._pool.workers.values())
         if self._setting.network is None:
-            await self._survey.measure(workers, size_bytes)
+            await self._survey.measure(workers, source.csr_bytes)
         network = self._network_of(workers)
         plan = await compute.run_slow(
             0.0,
@@ -139,10 +142,12 @@ class Job:
         self._metrics.note("partition", started_s)
         self._announce(plan, workers, network, size_bytes)
         sending_since_s = self.world.clock()
-        self.deployment.assign(
-            [workers[holder].id for holder in plan.holders], (plan.partition, decomposition)
-        )
+        self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
+        if on_stage is not None:
+            on_stage("Building", 0.0)
+        self.deployment.on_stage = on_stage
         await self.deployment.ready()
+        self.deployment.on_stage = None
         self._metrics.note("distribute", sending_since_s)
         self._why, self._activity = plan.reason, "idle"
         self._setup = self._metrics.end_call(started_s)
@@ -191,7 +196,8 @@ class Job:
     async def update(self, source: RowSource) -> None:
         """Take new values in the same pattern. If the peers refuse them, the old ones stay."""
         old = self.summary
-        self.summary = MatrixSummary(source)
+        self.summary, self.derived = MatrixSummary(source), {}
+        self._channel.scratch = source.scratch
         self.deployment.change_values(source)
         try:
             await self.deployment.ready()

@@ -47,7 +47,7 @@ class Move:
     """New holders for the fragments, or for those of a new cut."""
 
     holders: list[PeerId]
-    cut: tuple[Partition, Decomposition] | None
+    cut: Decomposition | None
     restarts: bool  # the preconditioner changes, so the solver keeps only x
 
 
@@ -197,7 +197,7 @@ class Rebalancer:
         cut = None
         if partition is not old:
             planning_s = 3 * product_seconds(0, old.source.nnz)
-            cut = partition, await compute.run_slow(planning_s, Decomposition, partition, "direct")
+            cut = await compute.run_slow(planning_s, Decomposition, partition, "direct")
         return Move([workers[holder].id for holder in holders], cut, restarts)
 
     def _shift_whole_fragments(self, workers: list[WorkerRecord], rates: Array) -> list[int]:

@@ -25,6 +25,7 @@ class RunOrder:
     keep_x: Callable[[Array], None] | None = None  # is given the current x now and then, and may be slow
     modes: Array | None = None  # for building the preconditioner
     stand_in: Csr | None = None  # takes the job's matrix's place; the same one for each version of its values
+    row_sums: str = ""  # an input that is A times ones, which the workers make themselves
 
     @property
     def further_matrices(self) -> Mapping[str, Csr]:

@@ -16,6 +16,7 @@ from peermv.kernels.cost import vector_seconds
 from peermv.protocol.messages import Failure, Multiply, Precondition, Product
 from peermv.protocol.rpc import Channel, RefusedError
 from peermv.protocol.world import Compute
+from peermv.scratch import IN_MEMORY, ON_DISK, Scratch, count_touched, put, take
 
 T = TypeVar("T")
 Operation: TypeAlias = Literal["plain", "transposed", "adjoint"]
@@ -42,11 +43,16 @@ class ScatterGather:
         self._compute = compute
         self._broadcast = broadcast
 
+    @property
+    def _scratch(self) -> Scratch:
+        """Whoever holds a whole matrix has room for its products too."""
+        return IN_MEMORY if self._deployment.partition.source.fits_whole else ON_DISK
+
     async def multiply(self, x: Array, operation: Operation = "plain", out: Array | None = None) -> Array:
         """A x, Aᵀ x or Aᴴ x, redone until every fragment has answered. `x` has the product's type."""
         if out is None:
             length = self._deployment.partition.source.shape[operation != "plain"]
-            out = np.empty((length, *x.shape[1:]), x.dtype)
+            out = self._scratch.empty((length, *x.shape[1:]), x.dtype)
         attempt = self._plain if operation == "plain" else partial(self._transposed, operation=operation)
         await self._deployment.persist(
             partial(attempt if x.ndim == 1 else partial(self._in_batches, attempt), x, out)
@@ -81,13 +87,15 @@ class ScatterGather:
             room = self._buffer(worker, "y", portion.row_count, x)
             if whole is None:
                 part = self._buffer(worker, "x", portion.column_count, x)
+                if part is None:
+                    part = self._scratch.empty((portion.column_count, *x.shape[1:]), x.dtype)
                 request = Multiply(
                     await self._copying(portion, x, _gather, x, portion, part), version, "plain", room
                 )
             else:
                 request = Multiply(whole, version, "whole", room)
             y = await self._call(worker, request, room, portion.row_count)
-            await self._copying(portion, x, out.__setitem__, portion.rows, y)
+            await self._copying(portion, x, put, out, portion.rows, y)
 
         await gather_or_cancel(
             (ask(*one) for one in self._deployment.portions.items()), self._deployment.alarm
@@ -127,11 +135,15 @@ class ScatterGather:
         return self._deployment.buffers.get((worker, role), (length, *like.shape[1:]), like.dtype)
 
 
-def _gather(x: Array, portion: Portion, out: Array | None) -> Array:
-    return np.concatenate([x[portion.used_columns], x[portion.remote_columns]], out=out)
+def _gather(x: Array, portion: Portion, out: Array) -> Array:
+    used_count = portion.column_count - len(portion.remote_columns)
+    take(x, portion.used_columns, out[:used_count])
+    take(x, portion.remote_columns, out[used_count:])
+    return out
 
 
 def _add_into(out: Array, portion: Portion, part: Array) -> None:
     used_count = portion.column_count - len(portion.remote_columns)
     out[portion.used_columns] += part[:used_count]
     out[portion.remote_columns] += part[used_count:]
+    count_touched(2 * part.nbytes)

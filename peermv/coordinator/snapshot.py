@@ -7,6 +7,8 @@ import numpy as np
 
 from peermv.arrays import Array, Selection
 from peermv.coordinator.decomposition import Portion
+from peermv.matrices.row_source import RowSource
+from peermv.scratch import IN_MEMORY, Scratch, put
 from peermv.solvers.state import SavedState, State
 
 
@@ -22,20 +24,26 @@ class Snapshot:
     """Each vector is a length, and pieces with their places in it."""
 
     def __init__(
-        self, vectors: dict[str, tuple[int, list[tuple[Selection, Array]]]], like: SavedState
+        self,
+        vectors: dict[str, tuple[int, list[tuple[Selection, Array]]]],
+        like: SavedState,
+        scratch: Scratch,
     ) -> None:
         self._vectors, self._scalars, self.iteration = vectors, like.scalars, like.iteration
+        self._scratch = scratch
         self.size_bytes = sum(piece.nbytes for _, pieces in vectors.values() for _, piece in pieces)
 
     @classmethod
     def of(cls, whole: SavedState) -> "Snapshot":
-        snapshot = cls({name: (len(one), [(slice(None), one)]) for name, one in whole.vectors.items()}, whole)
+        snapshot = cls(
+            {name: (len(one), [(slice(None), one)]) for name, one in whole.vectors.items()}, whole, IN_MEMORY
+        )
         snapshot.whole = whole
         return snapshot
 
     @classmethod
     def joined(
-        cls, shape: tuple[int, int], portions: Sequence[Portion], pieces: Sequence[SavedState]
+        cls, source: RowSource, portions: Sequence[Portion], pieces: Sequence[SavedState]
     ) -> "Snapshot":
         """An array's length on all workers tells whether it goes with the rows or with the columns."""
         first, vectors = pieces[0], {}
@@ -51,19 +59,24 @@ class Snapshot:
                     f"the array {name!r} has shape {arrays[odd[0]].shape} on a peer with "
                     f"{portions[odd[0]].row_count:,} rows. Keep what all peers share in a list",
                 )
-            vectors[name] = shape[bool(odd)], [(one.own if odd else one.rows, array) for one, array in pairs]
-        return cls(vectors, first)
+            vectors[name] = (
+                source.shape[bool(odd)],
+                [(one.own if odd else one.rows, array) for one, array in pairs],
+            )
+        return cls(vectors, first, source.scratch)
 
     @cached_property
     def whole(self) -> SavedState:
         return SavedState({name: self.vector(name) for name in self._vectors}, self._scalars, self.iteration)
 
     def vector(self, name: str) -> Array:
+        if "whole" in vars(self):
+            return self.whole.vectors[name]
         length, pieces = self._vectors[name]
         dtype = np.result_type(*{piece.dtype for _, piece in pieces})
-        vector = np.empty((length, *pieces[0][1].shape[1:]), dtype)
+        vector = self._scratch.empty((length, *pieces[0][1].shape[1:]), dtype)
         for ids, piece in pieces:
-            vector[ids] = piece
+            put(vector, ids, piece)
         return vector
 
 

@@ -2,14 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
-from peermv.arrays import Array
+from peermv.arrays import Array, Selection, count_of
 from peermv.coordinator.call_progress import CallProgress
 from peermv.coordinator.checkpoint_gap import checkpoint_gap_s
 from peermv.coordinator.decomposition import Portion
@@ -28,6 +28,7 @@ from peermv.matrices.fingerprint import fingerprint
 from peermv.protocol.messages import Checkpoint, Failure, Finished, Progress, Run, Save, Stop
 from peermv.protocol.rpc import Channel, RefusedError
 from peermv.protocol.world import PeerId
+from peermv.scratch import take
 from peermv.solvers import solver_named
 from peermv.solvers.descriptor import Spec
 from peermv.solvers.own import OwnIterationError, OwnSpec
@@ -162,13 +163,12 @@ class Supervisor:
         self._preconditioner_runs = {}  # until all workers are known to have it
         # The workers keep a stand-in for as long as the preconditioner that they built from it.
         matrices = order.matrices if preconditioner_run == earlier_run else order.further_matrices
+        sent = {name: whole for name, whole in order.inputs.items() if name != order.row_sums}
 
         async def run_on(worker: WorkerRecord, portion: Portion) -> Finished:
             def own(role: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
                 return {
-                    name: deployment.buffers.copy(
-                        (worker, role, name), whole[portion.ids_among(len(whole), rows)]
-                    )
+                    name: self._part((worker, role, name), whole, portion.ids_among(len(whole), rows))
                     for name, whole in arrays.items()
                 }
 
@@ -177,7 +177,8 @@ class Supervisor:
                 version=deployment.version,
                 solver=order.solver,
                 spec=encoded_spec,
-                inputs=own("input", order.inputs),
+                inputs=own("input", sent),
+                row_sums=order.row_sums,
                 state=SavedState(own("state", start.vectors), start.scalars, start.iteration),
                 progress_every_s=every_s,
                 preconditioner_run=preconditioner_run,
@@ -214,11 +215,19 @@ class Supervisor:
         stretch.progress.record(results[0].progress.iterations, results[0].progress.residuals)
         return self._joined(stretch, [finished.state for finished in results]), results[0]
 
+    def _part(self, key: Hashable, whole: Array, ids: Selection) -> Array:
+        """Some rows, safe to send. Vectors on disk are the job's own, and don't change during a run."""
+        buffers, scratch = self._deployment.buffers, self._deployment.partition.source.scratch
+        if not scratch.on_disk:
+            return buffers.copy(key, whole[ids])
+        shared = buffers.get(key, (count_of(ids), *whole.shape[1:]), whole.dtype)
+        if shared is not None:
+            return take(whole, ids, shared)
+        return scratch.contiguous(scratch.picked(whole, ids), whole.dtype)
+
     def _joined(self, stretch: _Stretch, pieces: Sequence[SavedState]) -> Snapshot:
         try:
-            return Snapshot.joined(
-                self._deployment.partition.source.shape, list(stretch.portions.values()), pieces
-            )
+            return Snapshot.joined(self._deployment.partition.source, list(stretch.portions.values()), pieces)
         except MisfitError as misfit:
             cause = f"The state can't be saved: {misfit}."
             if isinstance(stretch.order.spec, OwnSpec):

@@ -7,6 +7,7 @@ import numpy as np
 from peermv.arrays import Array, checked_vectors
 from peermv.checks import whole_number
 from peermv.errors import InputError
+from peermv.scratch import IN_MEMORY, Scratch, stretches
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 
@@ -24,13 +25,15 @@ def require_square(matrix: Shaped, job: str) -> int:
     return rows
 
 
-def solver_vectors(name: str, value: Any, rows: int) -> Array:
+def solver_vectors(name: str, value: Any, rows: int, scratch: Scratch = IN_MEMORY) -> Array:
     """One vector or a block of columns, finite and in double precision. It may be the caller's own array."""
     array = checked_vectors(name, value, rows)
-    array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0, 0]
-        raise InputError(f"{name} holds NaN or infinity, first in row {row:,} (counting from 0).")
+    if array.dtype != (dtype := np.complex128 if array.dtype.kind == "c" else np.float64):
+        array = scratch.copy(array, dtype)
+    for part in stretches(rows, array[:1].size):
+        if not np.isfinite(array[part]).all():
+            row = part.start + np.argwhere(~np.isfinite(array[part]))[0, 0]
+            raise InputError(f"{name} holds NaN or infinity, first in row {row:,} (counting from 0).")
     return array
 
 

@@ -1,11 +1,11 @@
 """The same equations in an order that puts large entries on the diagonal: P A x = P b."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from peermv.arrays import Array, Csr
+from peermv.errors import InputError
 from peermv.matrices.row_source import RowsInMemory
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
@@ -30,32 +30,36 @@ class MatchedRows:
         return Partition(self.summary.source, partition.owner, partition.count, partition.method)
 
 
-_known: WeakKeyDictionary[MatrixSummary, MatchedRows | None] = WeakKeyDictionary()
-
-
 def matched_rows(summary: MatrixSummary) -> MatchedRows | None:
-    """None if the user's order is about as good as any. The answer lasts as long as the summary."""
-    if summary not in _known:
-        order, matched = _better_order(summary), None
-        if order is not None and (order != np.arange(summary.rows)).any():
-            matrix = summary.source.whole()[order]
-            matched = MatchedRows(order, matrix, MatrixSummary(RowsInMemory(matrix)))
-        _known[summary] = matched
-    return _known[summary]
+    """None if the user's order is about as good as any, or the submitter has no room for another."""
+    order = _better_order(summary)
+    if order is None or (order == np.arange(summary.rows)).all():
+        return None
+    try:
+        matrix = summary.source.whole()[order]
+    except InputError:
+        return None
+    return MatchedRows(order, matrix, MatrixSummary(RowsInMemory(matrix)))
 
 
 def _better_order(summary: MatrixSummary) -> Array | None:
-    diagonal, magnitudes = np.abs(summary.diagonal), summary.row_magnitudes
-    enough = _DEFINITE_DIAGONAL if summary.maybe_definite else _STRONG_DIAGONAL
-    if not magnitudes.all() or (diagonal >= enough * magnitudes).all():
+    """A matrix that doesn't fit whole is reordered only if its equations are plainly shuffled."""
+    source, share = summary.source, summary.diagonal_share
+    if summary.has_empty_rows or share >= (
+        _DEFINITE_DIAGONAL if summary.maybe_definite else _STRONG_DIAGONAL
+    ):
         return None
-    columns = np.concatenate([_largest_columns(*block, diagonal) for block in summary.source.blocks()])
-    if np.bincount(columns, minlength=summary.rows).all():
+    if not source.fits_whole and share > _WEAK_DIAGONAL:
+        return None
+    columns, is_taken = summary.scratch.empty(summary.rows, np.int64), np.zeros(summary.rows, bool)
+    for rows, largest in source.each_block(_largest_columns, by_rows=[summary.diagonal]):
+        columns[rows], is_taken[largest] = largest, True
+    if is_taken.all():
         return np.argsort(columns)
-    if summary.hermitian or (diagonal > _WEAK_DIAGONAL * magnitudes).all():
+    if summary.hermitian or share > _WEAK_DIAGONAL or not source.fits_whole:
         return None
     try:
-        return match_rows(summary.source.whole()).order
+        return match_rows(source.whole()).order
     except PreconditionerError:
         return None
 
@@ -66,4 +70,4 @@ def _largest_columns(rows: slice, block: Csr, diagonal: Array) -> Array:
     largest = np.maximum.reduceat(sizes, starts)
     places = np.flatnonzero(sizes == np.repeat(largest, np.diff(block.indptr)))
     columns = block.indices[places[np.searchsorted(places, starts)]]
-    return np.where(diagonal[rows] == largest, np.arange(rows.start, rows.stop), columns)
+    return np.where(np.abs(diagonal) == largest, np.arange(rows.start, rows.stop), columns)

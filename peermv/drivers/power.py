@@ -11,6 +11,7 @@ from peermv.coordinator.run_order import RunOrder
 from peermv.drivers.arguments import require_square, solver_vectors
 from peermv.drivers.runner import Runner
 from peermv.errors import JobError
+from peermv.scratch import each_stretch, put
 from peermv.solvers.descriptor import MAX_ITERATIONS, Spec
 from peermv.solvers.state import ANSWER, State
 
@@ -19,14 +20,15 @@ async def power(runner: Runner, x: Any, count: int) -> Array:
     """Aᵏ x in double precision, for a vector or each column of a block."""
     rows = require_square(runner.summary, "A power")
     count = min(whole_number("The power", count), MAX_ITERATIONS)
-    x = solver_vectors("x", x, rows)
-    result = np.array(x.reshape(rows, -1), np.result_type(runner.summary.dtype, x), order="F")
+    scratch = runner.summary.scratch
+    x = solver_vectors("x", x, rows, scratch)
+    result = scratch.copy(x.reshape(rows, -1), np.result_type(runner.summary.dtype, x))
     for column in result.T if count else ():
         outcome = await runner.iterate(RunOrder("power", Spec(last_iteration=count)), State({ANSWER: column}))
         if outcome.abandoned:
             raise JobError(outcome.ending)
-        column[:] = outcome.state[ANSWER]
-    if not np.isfinite(result).all():
+        put(column, slice(None), outcome.state[ANSWER])
+    if not all(each_stretch(lambda part: np.isfinite(part).all(), result)):
         message = f"A^{count} x overflowed: it holds infinity or NaN. Scale the matrix, or lower the power."
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     return result.reshape(x.shape)

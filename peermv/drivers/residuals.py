@@ -11,6 +11,7 @@ import numpy as np
 
 from peermv.arrays import EPSILON, Array
 from peermv.matrices.summary import MatrixSummary, largest_part, power_of_two
+from peermv.scratch import each_stretch, stretches
 from peermv.solvers.linear import SOLVED_ROW, row_weights
 
 ALIKE_WITHIN = 2  # rows whose sizes differ by less need no scaling
@@ -42,28 +43,27 @@ class ResidualCheck:
     """For one right-hand side. Norms are of vectors times `unit`, which keeps their squares in range."""
 
     def __init__(self, summary: MatrixSummary, b: Array, rtol: float) -> None:
-        self.b, self.unit = b, 1 / power_of_two(largest_part(b))
-        self.b_norm = self.weighted_b_norm = _norm(b * self.unit)
+        self._summary, self._rtol = summary, rtol
+        self.b, self.unit = b, 1 / power_of_two(max(each_stretch(largest_part, b)))
+        self.b_norm = self.weighted_b_norm = self._norm(b)
         self.least_row = summary.least_row if summary.row_spread > ALIKE_WITHIN else 0.0
         if self.least_row:
-            self._weights = row_weights(summary.row_magnitudes, self.least_row)
-            self.weighted_b_norm = _scaled_norm(b * self.unit * self._weights)
+            self.weighted_b_norm = self._weighted_norm(b)
         residual = 1.0 if self.b_norm else 0.0
-        self.zero = Candidate(np.zeros(len(b), b.dtype), residual, residual, residual <= rtol)
-        self._summary, self._rtol = summary, rtol
+        self.zero = Candidate(summary.scratch.zeros(len(b), b.dtype), residual, residual, residual <= rtol)
 
     @np.errstate(all="ignore")
     def assess(self, x: Array) -> Candidate:
         r = self._summary.product(x)
-        r -= self.b
-        r *= self.unit
-        residual = _finite(_norm(r) / self.b_norm)
+        for rows in stretches(len(r)):
+            r[rows] -= self.b[rows]
+        residual = _finite(self._norm(r) / self.b_norm)
         if residual > self._rtol or not self.least_row or not self.weighted_b_norm:
             return Candidate(x, residual, residual, residual <= self._rtol)
-        error = _finite(_scaled_norm(r * self._weights) / self.weighted_b_norm)
+        error = _finite(self._weighted_norm(r) / self.weighted_b_norm)
         if error <= self._rtol or (error <= _LARGEST_ROUNDING and error <= self._rounding(x, scaled=True)):
             return Candidate(x, residual, error, converged=True, is_scaled=True)
-        unsolved = largest_part(r[np.abs(r) > SOLVED_ROW * self.unit * np.abs(self.b)])
+        unsolved = self.unit * max(each_stretch(_largest_unsolved, r, self.b))
         return Candidate(x, residual, error, False, True, 1 / max(unsolved, 1e-150))
 
     def is_rounding(self, candidate: Candidate) -> bool:
@@ -73,10 +73,26 @@ class ResidualCheck:
 
     @np.errstate(all="ignore")
     def _rounding(self, x: Array, scaled: bool) -> float:
-        terms = self._summary.absolute_product(np.abs(x)) * self.unit
+        sizes = self._summary.scratch.empty(len(x))
+        for rows in stretches(len(x)):
+            sizes[rows] = np.abs(x[rows])
+        terms = self._summary.absolute_product(sizes)
         if scaled:
-            return _ROUNDING * _scaled_norm(terms * self._weights) / self.weighted_b_norm
-        return _ROUNDING * _norm(terms) / self.b_norm
+            return _ROUNDING * self._weighted_norm(terms) / self.weighted_b_norm
+        return _ROUNDING * self._norm(terms) / self.b_norm
+
+    def _norm(self, vector: Array) -> float:
+        return math.hypot(*each_stretch(lambda part: _norm(part * self.unit), vector))
+
+    def _weighted_norm(self, vector: Array) -> float:
+        def of_stretch(part: Array, magnitudes: Array) -> float:
+            return _scaled_norm(part * self.unit * row_weights(magnitudes, self.least_row))
+
+        return math.hypot(*each_stretch(of_stretch, vector, self._summary.row_magnitudes))
+
+
+def _largest_unsolved(r: Array, b: Array) -> float:
+    return largest_part(r[np.abs(r) > SOLVED_ROW * np.abs(b)])
 
 
 def _norm(vector: Array) -> float:
@@ -85,13 +101,13 @@ def _norm(vector: Array) -> float:
     return math.sqrt(np.einsum("i,i", parts, parts))
 
 
-def _scaled_norm(scratch: Array) -> float:
-    """For entries whose squares may be out of range."""
-    largest = largest_part(scratch)
+def _scaled_norm(spare: Array) -> float:
+    """For entries whose squares may be out of range. It overwrites them."""
+    largest = largest_part(spare)
     if not 0 < largest < math.inf:
         return largest
-    scratch /= largest
-    return largest * _norm(scratch)
+    spare /= largest
+    return largest * _norm(spare)
 
 
 def _finite(norm: float) -> float:

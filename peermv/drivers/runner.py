@@ -8,6 +8,7 @@ from peermv.coordinator.run_order import Outcome, RunOrder
 from peermv.coordinator.worker_pool import NoPeersError
 from peermv.drivers import audit
 from peermv.drivers.central import iterate_centrally
+from peermv.drivers.history import SolveHistory
 from peermv.links import LinkModel
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
@@ -26,6 +27,7 @@ class Runner(Protocol):
     partition: Partition
     network: LinkModel  # described or measured; host 0 is the submitter
     loading_share: float  # of the time to load a preconditioner's code, which the peers still have to spend
+    history: SolveHistory
     holders: list[int]  # of each fragment; its host is one more
 
     async def iterate(self, order: RunOrder, state: State) -> Outcome:
@@ -49,6 +51,7 @@ class JobRunner:
         self.summary, self.exchange, self.seed = job.summary, job.options.exchange, job.options.seed
         self.partition, self.network, self.holders = job.partition, job.network, job.holders
         self.compute, self.loading_share = job.compute, job.loading_share
+        self.history: SolveHistory = job.derived.setdefault(SolveHistory, SolveHistory())
         self._job = job
 
     async def iterate(self, order: RunOrder, state: State) -> Outcome:

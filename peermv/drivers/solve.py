@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,17 +13,18 @@ from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
 from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
 from peermv.drivers.causes import ROUNDING, UNCONFIRMED, in_words
 from peermv.drivers.checkpoint_file import CheckpointFile
-from peermv.drivers.matched_rows import MatchedRows, matched_rows
+from peermv.drivers.matched_rows import MatchedRows
 from peermv.drivers.residuals import Candidate, ResidualCheck
 from peermv.drivers.runner import Runner
 from peermv.errors import InputError, require_choice
 from peermv.kernels.cost import product_seconds, vector_seconds
-from peermv.matrices.summary import MatrixSummary, power_of_two
+from peermv.matrices.summary import power_of_two
 from peermv.planning.attempts import DIRECT, UNBUILDABLE, Attempt, after_failure
 from peermv.planning.solve_times import Circumstances, SolveTimes
 from peermv.planning.solver_choice import SolverChoice
 from peermv.preconditioners import PRECONDITIONERS, preconditioner_named
 from peermv.preconditioners.descriptor import Form, PreconditionerError
+from peermv.scratch import put
 from peermv.solvers import SOLVERS
 from peermv.solvers.descriptor import MAX_ITERATIONS
 from peermv.solvers.linear import MAX_GROWTH, LinearSpec
@@ -37,9 +37,9 @@ _MAX_CAUSES_SHOWN = 3
 _MOST_ALLOWANCES = 2  # that an attempt may use up, however near the end it seems
 MOST_MODES = 32
 
-# What `auto` last came to for a matrix. The peers still hold its preconditioner.
-_worked: WeakKeyDictionary[MatrixSummary, Attempt] = WeakKeyDictionary()
-_columns: WeakKeyDictionary[MatrixSummary, int] = WeakKeyDictionary()  # of all its solves
+
+class RowSums:
+    """Stands for b = A @ ones, which the peers of a large matrix make for themselves."""
 
 
 @dataclass(frozen=True)
@@ -80,35 +80,37 @@ async def solve(
     solver = require_choice("solver", solver, (AUTO, *SOLVERS))
     preconditioner = require_choice("preconditioner", preconditioner, (AUTO, *PRECONDITIONERS))
     shared = _Shared(runner, nonnegative_number("rtol", rtol), maxiter, solver, preconditioner)
-    b = solver_vectors("b", b, rows)
+    scratch, shared.b_is_row_sums = runner.summary.scratch, isinstance(b, RowSums)
+    if shared.b_is_row_sums:
+        b = await runner.compute(shared.product_s, lambda: runner.summary.product(scratch.full(rows, 1.0)))
+    b = solver_vectors("b", b, rows, scratch)
     columns = b.reshape(rows, -1)
-    # As many are likely to follow as have come.
-    shared.columns = _columns[runner.summary] = _columns.get(runner.summary, 0) + max(1, columns.shape[1])
+    runner.history.columns += max(1, columns.shape[1])
+    shared.columns = runner.history.columns  # as many are likely to follow as have come
     shared.modes = None if modes is None else _checked_modes(modes, rows)
-    starts = None if x0 is None else solver_vectors("x0", x0, rows).reshape(rows, -1)
+    starts = None if x0 is None else solver_vectors("x0", x0, rows, scratch).reshape(rows, -1)
     if starts is not None and starts.shape != columns.shape:
         raise InputError(f"x0 must have {columns.shape[1]} column(s), like b, and it has {starts.shape[1]}.")
 
     await shared.plan(may_match=True)
-    x = np.zeros(
-        columns.shape, np.result_type(runner.summary.dtype, b, *([] if starts is None else [starts]))
-    )
-    if starts is not None:
-        x[...] = starts
+    dtype = np.result_type(runner.summary.dtype, b, *([] if starts is None else [starts]))
+    x = scratch.zeros(columns.shape, dtype) if starts is None else scratch.copy(starts, dtype)
 
     def keep_x(current: Array) -> None:
         assert checkpoint is not None
-        whole = x.copy()
-        whole[:, number] = current
-        checkpoint.write(whole.reshape(b.shape))
+        if x.shape[1] > 1:
+            put((whole := scratch.copy(x))[:, number], slice(None), current)
+            current = whole
+        checkpoint.write(current.reshape(b.shape))
 
     worst, reason, used = 0.0, CONVERGED, shared.attempts[0]
     for number in range(columns.shape[1]):
-        own_b = np.ascontiguousarray(columns[:, number], x.dtype)
+        own_b = scratch.contiguous(columns[:, number], dtype)
         check = await runner.compute(3 * shared.product_s, ResidualCheck, runner.summary, own_b, shared.rtol)
         column = _Column(shared, check, keep_x if checkpoint else None)
-        await column.solve(None if starts is None else x[:, number].copy())
-        x[:, number], worst = column.best.x, max(worst, column.best.residual)
+        await column.solve(None if starts is None else scratch.copy(x[:, number]))
+        put(x[:, number], slice(None), column.best.x)
+        worst = max(worst, column.best.residual)
         if reason == CONVERGED:
             used = column.attempt or used
             if not column.best.converged:
@@ -116,7 +118,7 @@ async def solve(
                 reason = where + column.explain()
     converged = reason == CONVERGED
     if converged and solver == preconditioner == AUTO and shared.iterations:
-        _worked[runner.summary] = used
+        runner.history.worked = used
     return SolveResult(
         x.reshape(b.shape), converged, shared.iterations, worst, used.solver, used.preconditioner, reason
     )
@@ -148,6 +150,7 @@ class _Shared:
         self.attempts: list[Attempt] = []
         self.iterations, self.columns = 0, 1
         self.modes: Array | None = None
+        self.b_is_row_sums = False
         self.abandoned: str | None = None  # why no peer is left
 
     async def plan(self, *, may_match: bool) -> None:
@@ -160,7 +163,9 @@ class _Shared:
         if name == AUTO or not runner.summary.source.fits_whole:
             await runner.compute(4 * self.product_s, runner.summary.read_ahead)
         if may_match and gains and runner.exchange == "direct":
-            self.matched = await runner.compute(3 * self.product_s, matched_rows, runner.summary)
+            self.matched = await runner.compute(
+                3 * self.product_s, runner.history.matched_rows, runner.summary
+            )
         summary, cut = runner.summary, runner.partition
         if self.matched:
             summary = self.matched.summary
@@ -171,7 +176,7 @@ class _Shared:
         )
         reading_s = 0.0 if AUTO not in (self.solver, name) else 6 * self.product_s
         self.attempts = await runner.compute(reading_s, self.choice.attempts, self.solver, name)
-        worked = _worked.get(runner.summary)
+        worked = runner.history.worked
         if (
             self.solver == name == AUTO
             and worked
@@ -268,6 +273,8 @@ class _Column:
                 self._keep_x,
                 shared.modes,
                 matched.matrix if matched else None,
+                # The peers' sums are rounded otherwise, so a refinement needs the submitter's.
+                row_sums="b" if shared.b_is_row_sums and not shared.iterations else "",
             )
             outcome = await shared.runner.iterate(order, state)
             shared.iterations += outcome.iterations

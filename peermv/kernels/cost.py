@@ -31,6 +31,11 @@ def build_seconds(rows: int, nnz: int) -> float:
     return 200e-6 + rows * 10e-9 + nnz * 8e-9
 
 
+def receiving_seconds(nnz: int, *, generated: bool) -> float:
+    """Renumbering a fragment's columns before that, and perhaps generating its rows."""
+    return nnz * (10e-9 if generated else 2e-9)
+
+
 def kernel_seconds(compute_ns: float, moved_bytes: int) -> float:
     """A compiled product waits for its instructions or for memory, whichever takes longer."""
     return CALL_S + max(compute_ns * 1e-9, moved_bytes / _STREAM_BYTES_PER_S)

@@ -1,14 +1,13 @@
 """Making one more operator on the peers, which work out its halos among themselves."""
 
-import numpy as np
-
-from peermv.arrays import Array, Csr
+from peermv.arrays import Array, Csr, selection
 from peermv.kernels import FragmentMatrix, build_seconds
 from peermv.linalg.communicator import Communicator
 from peermv.linalg.fragment import Fragment
 from peermv.linalg.halo_plan import Ghosts
 from peermv.linalg.local_operator import LocalOperator
 from peermv.linalg.operator import Processor
+from peermv.linalg.renumbering import renumbered
 from peermv.linalg.row_map import RowMap
 
 
@@ -28,7 +27,7 @@ async def assemble(
     """
 
     def build() -> tuple[Fragment, Array]:
-        compact, ghost_ids = _compacted(rows, column_map.ids)
+        compact, ghost_ids = renumbered(rows.copy(), selection(column_map.ids))
         matrix = FragmentMatrix(
             compact,
             len(column_map),
@@ -44,15 +43,3 @@ async def assemble(
     plan = ghosts.plan([ghost_ids], await communicator.deliver(ghosts.wanted))
     await communicator.reach(plan.neighbours)
     return LocalOperator((row_map.size, column_map.size), [fragment], plan, communicator, processor, number)
-
-
-def _compacted(rows: Csr, own_ids: Array) -> tuple[Csr, Array]:
-    """`rows` with the own columns numbered first and the ghosts after them; and the ghosts' ids."""
-    read_ids, read_places = np.unique(rows.indices, return_inverse=True)
-    _, among_read, among_own = np.intersect1d(read_ids, own_ids, assume_unique=True, return_indices=True)
-    renumbered = np.full(len(read_ids), -1)
-    renumbered[among_read] = among_own
-    ghost_ids = read_ids[renumbered < 0]
-    renumbered[renumbered < 0] = len(own_ids) + np.arange(len(ghost_ids))
-    shape = rows.shape[0], len(own_ids) + len(ghost_ids)
-    return Csr((rows.data, renumbered[read_places], rows.indptr), shape=shape), ghost_ids

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 
-from peermv.arrays import Array, Csr, csr_view
+from peermv.arrays import Array, Csr, Selection, csr_view
 from peermv.kernels import FragmentMatrix
 from peermv.linalg.parcels import Count
 from peermv.linalg.validation import require, require_indices
@@ -33,6 +33,30 @@ class CsrArrays(msgspec.Struct):
         require(np.all(indptr[1:] >= indptr[:-1]), "row pointers")
         require(data.shape == indices.shape and data.dtype.char in "fdFD", "values")
         return csr_view(data, indices, indptr, self.columns)
+
+
+class Ids(msgspec.Struct, array_like=True, omit_defaults=True):
+    """Ascending rows or columns as they cross the wire: a range, unless they are `listed`."""
+
+    start: Count = 0
+    stop: Count = 0
+    listed: Array | None = None
+
+    @classmethod
+    def of(cls, picked: Selection) -> "Ids":
+        return cls(picked.start, picked.stop) if isinstance(picked, slice) else cls(listed=picked)
+
+    @property
+    def count(self) -> int:
+        return max(0, self.stop - self.start) if self.listed is None else self.listed.size
+
+    def checked(self, size: int) -> Selection:
+        if self.listed is None:
+            require(self.start <= self.stop <= size, "ids")
+            return slice(self.start, self.stop)
+        require_indices(self.listed, size, "ids")
+        require(np.all(self.listed[1:] > self.listed[:-1]), "ids")
+        return self.listed
 
 
 class Derived(Protocol):

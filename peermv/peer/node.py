@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import JobOptions, Setting, Site
+from peermv.coordinator.upload import OnStage
 from peermv.matrices.row_source import RowSource
 from peermv.peer.job_registry import JobRegistry
 from peermv.peer.membership.gossip import Membership
@@ -123,7 +124,12 @@ class Node:
         return len(self.workers()) >= count
 
     async def submit(
-        self, source: RowSource, options: JobOptions, setting: Setting, identity: JobIdentity | None = None
+        self,
+        source: RowSource,
+        options: JobOptions,
+        setting: Setting,
+        identity: JobIdentity | None = None,
+        on_stage: OnStage | None = None,
     ) -> Job:
         """Cut the matrix and place its fragments on the other members.
 
@@ -138,7 +144,7 @@ class Node:
         site = Site(self.world, self.rpc, self.membership, self.workers, on_closed, identity, source.shape[0])
         job = self.jobs[job_id] = Job(job_id, site, source, options, setting)
         try:
-            await job.distribute()
+            await job.distribute(on_stage)
         except BaseException:
             job.close()
             raise

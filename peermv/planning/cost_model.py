@@ -8,7 +8,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.choices import EXCHANGES
-from peermv.kernels.cost import build_seconds, product_seconds, vector_seconds
+from peermv.kernels.cost import build_seconds, product_seconds, receiving_seconds, vector_seconds
 from peermv.links import LinkModel
 from peermv.partitioning import Partition
 from peermv.planning.arithmetic import Arithmetic, probe_arithmetic
@@ -80,12 +80,14 @@ class CostModel:
     def distribute_s(self) -> float:
         """Reserve room on each peer, send it its rows, and wait until it has built its format."""
         layout, links = self.layout, self.links
-        indices = layout.nnz + layout.rows + layout.own_columns + layout.sent + layout.received
-        size = layout.nnz * layout.itemsize + indices * _INDEX_BYTES
-        # The submitter finds every fragment's ghosts, and then renumbers while earlier fragments travel.
-        sorting_s = 3 * product_seconds(0, int(layout.nnz.sum())) / float(links.speed[-1])
-        sending_s = links.round_trip(size, self.each(build_seconds), 0)
-        return links.round_trip(0, 0, 0) + sorting_s + max(sorting_s, sending_s) + sorting_s / layout.count
+        size = (layout.sent + layout.received) * _INDEX_BYTES
+        if not layout.generated:
+            size = size + layout.nnz * layout.itemsize + (layout.nnz + layout.rows) * _INDEX_BYTES
+        finding_ghosts_s = 3 * product_seconds(0, int(layout.nnz.sum())) / float(links.speed[-1])
+        building_s = self.each(
+            lambda rows, nnz: build_seconds(rows, nnz) + receiving_seconds(nnz, generated=layout.generated)
+        )
+        return links.round_trip(0, 0, 0) + finding_ghosts_s + links.round_trip(size, building_s, 0)
 
     def product_s(self, exchange: str) -> float:
         if exchange == "direct":

@@ -30,6 +30,7 @@ class Layout:
     messages_in: Array
     senders: Array  # the two ends of each message, as positions in `peers`
     receivers: Array
+    generated: bool = False  # the peers make their own rows
 
     @property
     def count(self) -> int:
@@ -70,6 +71,7 @@ def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: 
         messages_in=np.bincount(between.col, minlength=len(peers)),
         senders=between.row,
         receivers=between.col,
+        generated=partition.source.recipe is not None,
     )
 
 
@@ -95,7 +97,9 @@ def blank_layout(A: RowSource, peers: Array, rows: Array, nnz: Array) -> Layout:
     """Peers with these shares of A, and no traffic."""
     nothing, nobody = np.zeros(len(peers)), np.zeros(0, dtype=np.int64)
     return Layout(
-        peers, rows, nnz, A.shape[1], A.dtype.itemsize, nothing, nothing, nothing, nothing, nobody, nobody
+        *(peers, rows, nnz, A.shape[1], A.dtype.itemsize),
+        *(nothing, nothing, nothing, nothing, nobody, nobody),
+        generated=A.recipe is not None,
     )
 
 

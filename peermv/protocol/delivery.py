@@ -32,6 +32,8 @@ class Listener(Protocol):
         self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], waybill: Waybill | None
     ) -> None: ...
 
+    def room_for(self, header: Frame, sizes: Sequence[int]) -> list[Array]: ...
+
     def on_unreadable(self, source: PeerId, header: Frame, cause: str) -> None: ...
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None: ...
@@ -227,7 +229,7 @@ class Delivery:
             return
         contact.note_life()  # chunks flow on credit, so a long transfer proves that we are heard
         try:
-            parts = stream.assemble(envelope, frames, self._largest_message_bytes)
+            parts = stream.assemble(envelope, frames, self._largest_message_bytes, self._listener.room_for)
         except MemoryError:
             self._listener.on_unreadable(
                 contact.peer, frames[0] if frames else b"", "it is too large for --memory"

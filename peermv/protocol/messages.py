@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from peermv.arrays import Array
-from peermv.linalg.fragment import CsrArrays
+from peermv.linalg.fragment import CsrArrays, Ids
 from peermv.linalg.halo_plan import HaloPlan
 from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
@@ -182,16 +182,29 @@ class Measured(Tagged):
     bytes_per_s: dict[Name, Amount]
 
 
+class RowsAhead(Tagged, tag="rows"):
+    """A piece of a large fragment, which has `row_count` rows and `nnz` entries in all."""
+
+    fragment: Count
+    first_row: Count
+    rows: CsrArrays
+    row_count: Count
+    nnz: Count
+    keep: list[Count] | None = None  # as in `Place`
+
+
 class Place(Tagged, tag="fragment"):
-    """A fragment in CSR form. Its columns are renumbered: its own part of x, then its ghosts."""
+    """A fragment, with the whole matrix's columns. Its rows are here, have a recipe, or were sent ahead."""
 
     fragment: Count
     version: Count
-    rows: CsrArrays
-    row_ids: Array
+    nnz: Count
+    row_ids: Ids
     format: Name
     products: Count
-    column_ids: Array | None = None  # of its own part of x, unless the matrix is square
+    column_ids: Ids | None = None  # of its own part of x, unless the matrix is square
+    rows: CsrArrays | None = None
+    recipe: Name = ""  # a generator's text
     keep: list[Count] | None = None  # if given, the job's other fragments are freed first
 
 
@@ -302,6 +315,7 @@ class Run(Tagged):
     preconditioner_run: Count  # the run that built the preconditioner; all keep it, or all build it
     earlier_run: Count = 0  # the run that built it for earlier values, if all still have that one
     modes: Array | None = None  # for building it
+    row_sums: Name = ""  # an input that the workers make themselves, as A times ones
     matrices: dict[Name, tuple[Count, CsrArrays]] = {}  # more operators: the whole's rows, and the own
 
 
@@ -366,6 +380,7 @@ Message: TypeAlias = (
     | Echo
     | Measure
     | Measured
+    | RowsAhead
     | Place
     | Values
     | Held

@@ -3,22 +3,27 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from peermv.arrays import Array
 from peermv.protocol.codec import Codec, Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.delivery import Delivery
-from peermv.protocol.messages import Failure, Message, Place, Values, Wire, kind_of
+from peermv.protocol.messages import Failure, Message, Place, RowsAhead, Values, Wire, kind_of
 from peermv.protocol.packets import MalformedError
 from peermv.protocol.streams import LARGEST_CONTROL_BYTES
 from peermv.protocol.world import Frame, Lane, PeerId, Shaper, Waybill, World
+from peermv.scratch import IN_MEMORY, NoDiskError
 
 Answer = TypeVar("Answer", bound=Message)
 
 NETWORK_CHANNEL = ""
 ENVELOPE_BYTES = 50
+_ALIGNMENT = 64
 
 
 class PeerLostError(Exception):
@@ -62,7 +67,7 @@ class _PendingRequest(NamedTuple):
 
 def lane_for(letter: Letter, size_bytes: int) -> Lane:
     """`Wire` must not overtake the fragments that it names, so they all take the bulk lane at any size."""
-    bulk = size_bytes > LARGEST_CONTROL_BYTES or isinstance(letter.message, (Place, Values, Wire))
+    bulk = size_bytes > LARGEST_CONTROL_BYTES or isinstance(letter.message, (RowsAhead, Place, Values, Wire))
     return Lane.BULK if bulk else Lane.CONTROL
 
 
@@ -103,6 +108,21 @@ class Rpc:
             lane = lane_for(letter, size_bytes)
             channel.shaper.arrive(channel.hosts.get(source, 0), lane, size_bytes, waybill, deliver)
 
+    def room_for(self, header: Frame, sizes: Sequence[int]) -> list[Array]:
+        """For the parts of a long message. A job that keeps its vectors on disk gets them there."""
+        scratch = IN_MEMORY
+        if any(channel.scratch.on_disk for channel in self.channels.values()):
+            with suppress(MalformedError, KeyError):
+                scratch = self.channels[self.codec.decode_outside(header).job].scratch
+        if not scratch.on_disk:
+            return [np.empty(size, np.uint8) for size in sizes]
+        starts = [0, *itertools.accumulate(size + -size % _ALIGNMENT for size in sizes)]
+        try:
+            room = scratch.empty(starts[-1], np.uint8)
+        except NoDiskError:
+            raise MemoryError from None
+        return [room[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
     def on_unreadable(self, source: PeerId, header: Frame, cause: str) -> None:
         """Whoever waits on this message learns that it can't be read."""
         outside = self.codec.decode_outside(header)
@@ -141,6 +161,7 @@ class Channel:
         self.handler = handler
         self.shaper = shaper
         self.shared = None if shaper else rpc.shared  # arrays by name would get past an emulated link
+        self.scratch = IN_MEMORY  # for the arrays that arrive
         self.watch_every_s = watch_every_s  # for a peer that owes an answer
         self.hosts: dict[PeerId, int] = {}  # each peer's number in the emulated network
         self._rpc = rpc

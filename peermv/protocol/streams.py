@@ -8,15 +8,16 @@ The rules:
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from peermv.arrays import Array
 from peermv.links.packet_costs import WINDOW_BYTES
 from peermv.protocol.packets import Envelope, Kind, MalformedError
 from peermv.protocol.world import Frame, Waybill
+from peermv.scratch import count_touched
+
+RoomFor: TypeAlias = Callable[[Frame, Sequence[int]], list[Array]]  # takes a header and the parts' sizes
 
 LARGEST_CONTROL_BYTES = 64 * 1024
 CHUNK_BYTES = 256 * 1024
@@ -97,7 +98,9 @@ class Outgoing:
         if not self.floor < below <= self.floor + len(self.in_flight):
             return False
         while self.floor < below:
-            self.in_flight_bytes -= self.in_flight.popleft().size_bytes
+            size_bytes = self.in_flight.popleft().size_bytes
+            count_touched(size_bytes)
+            self.in_flight_bytes -= size_bytes
             self.floor += 1
         self.stalled_ticks = 0
         return True
@@ -136,13 +139,15 @@ class Incoming:
         self.unacked_packets += 1
         return self.unacked_bytes >= ACK_EVERY_BYTES or self.unacked_packets >= ACK_EVERY_PACKETS
 
-    def assemble(self, envelope: Envelope, frames: Sequence[Frame], limit_bytes: int) -> list[Array] | None:
+    def assemble(
+        self, envelope: Envelope, frames: Sequence[Frame], limit_bytes: int, room_for: RoomFor
+    ) -> list[Array] | None:
         """Add a chunk, and return the message's parts if it was the last."""
         if envelope.kind is Kind.HEAD:
             self._parts, self._unfilled = [], deque()
             if sum(envelope.sizes) > limit_bytes:
                 raise MemoryError
-            self._parts = [np.empty(size, np.uint8) for size in envelope.sizes]
+            self._parts = room_for(frames[0] if frames else b"", envelope.sizes)
             self._unfilled = deque(part for part in self._parts if len(part))
             self._filled = 0
         for frame in frames:
@@ -151,6 +156,7 @@ class Incoming:
                 self._parts, self._unfilled = [], deque()
                 raise MalformedError("a chunk that belongs to no message")
             self._unfilled[0].data[self._filled : end] = frame
+            count_touched(len(frame))
             self._filled = end
             if end == len(self._unfilled[0]):
                 self._unfilled.popleft()

@@ -7,6 +7,7 @@ import numpy as np
 
 from peermv.coordinator.decomposition import Decomposition
 from peermv.linalg import Communicator, LocalOperator
+from peermv.linalg.fragment import CsrArrays, Ids
 from peermv.linalg.sum_routes import ALL_TO_ALL
 from peermv.matrices import as_csr
 from peermv.partitioning import Partition
@@ -101,9 +102,10 @@ class Spread(Hub):
         self.portions = decomposition.portions(holdings)
 
         def fragment(number):
-            ids, rows = decomposition.fragments[number], decomposition.compacted(source, number)
-            request = Place(number, 0, rows, ids.rows, format, 1, None if ids.own is ids.rows else ids.own)
-            return placed_fragment(request, Inline(), 2**40)
+            ids = decomposition.fragments[number]
+            rows, column_ids = source.rows(ids.rows).copy(), None if ids.own is ids.rows else Ids.of(ids.own)
+            request = Place(number, 0, rows.nnz, Ids.of(ids.rows), format, 1, column_ids, CsrArrays.of(rows))
+            return placed_fragment(None, request, Inline(), 2**40)
 
         self.operators = [
             LocalOperator(

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from peermv.linalg.fragment import CsrArrays
+from peermv.linalg.fragment import CsrArrays, Ids
 from peermv.linalg.halo_plan import HaloPlan
 from peermv.links import parse_network
 from peermv.protocol import messages as m
@@ -21,10 +21,13 @@ def ints(*values):
 def sample_letters(job):
     """In this order they make a job on the 2 × 2 matrix [[2, 1], [0, 3]]."""
     ones, values = np.ones(2), np.array([2.0, 1, 3])
+    rows = CsrArrays(ints(0, 2, 3), ints(0, 1, 1), values, 2)
     spec = msgspec.msgpack.encode(LinearSpec(rtol=1e-8, last_iteration=9, b_norm=1.0))
     messages = [
         m.Open(SUBMITTER, 1),
-        m.Place(0, 0, CsrArrays(ints(0, 2, 3), ints(0, 1, 1), values, 2), ints(0, 1), "auto", 1),
+        m.Place(1, 0, 12, Ids(0, 4), "auto", 1, recipe="poisson2d:2"),
+        m.RowsAhead(0, 0, rows, 2, 3),
+        m.Place(0, 0, 3, Ids(listed=ints(0, 1)), "auto", 1, rows=rows),
         m.Wire((2, 2), [0], HaloPlan([], [], ints(), [ints()])),
         m.Multiply(ones, 0),
         m.Multiply(ones, 0, "transposed"),

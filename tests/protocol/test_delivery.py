@@ -4,6 +4,7 @@ import asyncio
 import random
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from peermv.protocol.delivery import Delivery
@@ -34,6 +35,9 @@ class End:
 
     def on_parts(self, source, header, buffers, waybill):
         self.received.append((bytes(header), [bytes(buffer) for buffer in buffers]))
+
+    def room_for(self, header, sizes):
+        return [np.empty(size, np.uint8) for size in sizes]
 
     def on_lost(self, peer, loss):
         self.losses.append((peer, loss))

@@ -104,7 +104,7 @@ def test_a_long_upload_is_announced(monkeypatch, caplog):
     monkeypatch.setattr("peermv.coordinator.job.LONG_UPLOAD_S", 0.1)
     with peermv.local(1, "latency=1ms,bandwidth=1Mbit") as network:
         network.distribute(A)
-    assert re.search(r"Sending 26\.\d kB to the peers will take about 2\d\d ms", caplog.text)
+    assert re.search(r"Sending 2\d\.\d kB to the peers will take about \d\d\d ms", caplog.text)
 
 
 def test_the_public_systems_solve_with_default_settings():

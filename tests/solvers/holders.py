@@ -8,6 +8,7 @@ import numpy as np
 
 from peermv.coordinator.run_order import Outcome
 from peermv.coordinator.snapshot import Snapshot
+from peermv.drivers.history import SolveHistory
 from peermv.links import LOCAL
 from peermv.matrices import as_csr
 from peermv.matrices.summary import MatrixSummary
@@ -41,7 +42,7 @@ class MemoryRunner:
         self.fault = None  # spoils the first holder's products, until it is dropped
         self.interrupt_at = self.next_owner = None
         self.specs, self.delays, self.probes = [], 0, 0
-        self.loading_share = 1.0
+        self.loading_share, self.history = 1.0, SolveHistory()
 
     def place(self, owner):
         self.spread = Spread(self.matrix, owner)
@@ -107,7 +108,7 @@ class MemoryRunner:
             == 1
         )
         self.delays += spread.delays - delays_before
-        whole = Snapshot.joined(self.matrix.shape, spread.portions, pieces).whole
+        whole = Snapshot.joined(self.summary.source, spread.portions, pieces).whole
         return endings[0], residuals[0], State.of(whole)
 
     async def drop_faulty_peers(self):

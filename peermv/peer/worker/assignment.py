@@ -162,11 +162,19 @@ class Assignment:
     async def _echo(self, request: m.Echo, _: int) -> m.Echo:
         return m.Echo(np.zeros(request.answer_bytes, np.uint8))
 
+    async def _receive(self, request: m.RowsAhead, _: int) -> m.Done:
+        self._make_way(request.keep)
+        self.holdings.receive(request)
+        return m.Done()
+
     async def _place(self, request: m.Place, _: int) -> m.Held:
-        if request.keep is not None:
-            self._end_epoch(request.keep)
-        self._forget_operator()
+        self._make_way(request.keep)
         return await self.holdings.place(request)
+
+    def _make_way(self, keep: list[int] | None) -> None:
+        if keep is not None:
+            self._end_epoch(keep)
+        self._forget_operator()
 
     async def _update(self, request: m.Values, _: int) -> m.Held:
         vars(self).pop("_operator", None)  # the preconditioner stays, since the next may learn from it
@@ -312,6 +320,7 @@ _NOTICES: dict[type, Callable[[Assignment, Any], None]] = {
 _REQUESTS: dict[type, Callable[[Assignment, Any, int], Awaitable[m.Message]]] = {
     m.Open: Assignment._open,
     m.Echo: Assignment._echo,
+    m.RowsAhead: Assignment._receive,
     m.Place: Assignment._place,
     m.Values: Assignment._update,
     m.Wire: Assignment._begin_epoch,

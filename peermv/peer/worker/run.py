@@ -80,6 +80,9 @@ class SolverRun:
     ) -> Finished:
         request, state, clock = self._request, self.state, self._metrics.clock
         communicator, inputs = self._A.communicator, request.inputs | await self._more_operators()
+        if request.row_sums:
+            length = len(self._A.column_map)
+            inputs[request.row_sums] = await (stand_in or self._A).multiply(np.ones(length, self._dtype))
         is_own = isinstance(self.spec, OwnSpec)
         if is_own:
             inputs["allowed"] = allowed
