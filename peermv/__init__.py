@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from peermv.drivers.solve import SolveResult
     from peermv.errors import Error, InputError, IterationError, JobError, NetworkError
     from peermv.matrices import load, load_graph, load_problem, read_vectors, write_vectors
+    from peermv.matrices.rows import Rows
     from peermv.partitioning import Partition
     from peermv.planning import partition
     from peermv.solvers.own import PeerMatrix
@@ -31,6 +32,7 @@ __all__ = [
     "Partition",
     "Peer",
     "PeerMatrix",
+    "Rows",
     "RunResult",
     "SolveResult",
     "join",
@@ -58,6 +60,7 @@ _HOMES = {
     "drivers.solve": ("SolveResult",),
     "errors": ("Error", "InputError", "IterationError", "JobError", "NetworkError"),
     "matrices": ("load", "load_graph", "load_problem", "read_vectors", "write_vectors"),
+    "matrices.rows": ("Rows",),
     "partitioning": ("Partition",),
     "planning": ("partition",),
     "solvers.own": ("PeerMatrix",),

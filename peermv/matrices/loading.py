@@ -16,6 +16,7 @@ from peermv.matrices.entries import Problem
 from peermv.matrices.graphs import Edges, Graph
 from peermv.matrices.recipes import generate, generated_rows, names_generator
 from peermv.matrices.row_source import RowsInMemory, RowSource
+from peermv.matrices.rows import Rows
 from peermv.matrices.sources import Progress, Source, opened
 from peermv.matrices.variables import Variable, choose_problem
 
@@ -51,6 +52,8 @@ def source_of(A: Any, *, copy: bool, progress: Progress | None = None) -> RowSou
     """The rows of all that a user may give as a matrix. With `copy`, later edits of `A` don't reach them."""
     if isinstance(A, RowSource):
         return A
+    if isinstance(A, Rows):
+        return A._open(progress)
     if isinstance(A, str | os.PathLike):
         return open_rows(A, progress=progress)
     return RowsInMemory(as_csr(A, copy=copy), holds_integers=holds_integers(A))

@@ -20,7 +20,7 @@ from peermv.matrices.entries import Entries
 from peermv.matrices.limits import require_room_for_block, require_room_for_matrix
 from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.sources import LineError, Source
-from peermv.matrices.tables import Rows, TextTable, counted
+from peermv.matrices.tables import Records, TextTable, counted
 from peermv.matrices.variables import PROBLEM_FIELDS, Variable
 
 _NUMBERS = r"(?:sparse )?(?:float |u?int\d+ )?(?:complex )?(?:bool|(?:bool |diagonal )?matrix|scalar)"
@@ -162,7 +162,7 @@ def _read_values(source: Source, header: OctaveHeader, rows: int, columns: int) 
     return numbers.view(complex) if is_complex else numbers
 
 
-def _runs(source: Source, header: OctaveHeader, count: int, width: int) -> Iterator[tuple[slice, Rows]]:
+def _runs(source: Source, header: OctaveHeader, count: int, width: int) -> Iterator[tuple[slice, Records]]:
     """Exactly the variable's `count` rows of numbers, in runs, each with its place among them."""
     ended = False
 

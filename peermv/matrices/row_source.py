@@ -41,6 +41,7 @@ class RowSource(ABC):
     stride = 1
     recipe: str | None = None  # a generator's text, from which the peers make their own rows
     holds_integers = False
+    remembers_pattern = False  # so that `require_pattern_in` reads none of its own rows
 
     @abstractmethod
     def rows(self, picked: Selection) -> Csr:
@@ -138,6 +139,26 @@ class RowSource(ABC):
         """Any number of rows, put together from their pieces."""
         return stacked([self.rows(piece) for piece in self.pieces(picked)], self.shape[1], self.dtype)
 
+    def require_pattern_in(self, other: "RowSource") -> None:
+        """Refuse a matrix of the same shape that stores other entries."""
+        for rows, block in self.blocks():
+            its = other.joined(rows)
+            if (differs := block.indptr != its.indptr).any():
+                row, what = int(differs.argmax()) - 1, "another number of entries"
+            elif (differs := block.indices != its.indices).any():
+                row = int(np.searchsorted(block.indptr, differs.argmax(), side="right")) - 1
+                what = "other columns"
+            else:
+                continue
+            raise other_pattern(f"row {rows.start + row:,} has {what}")
+
+
+def other_pattern(where: str) -> InputError:
+    return InputError(
+        f"The new matrix has another pattern: {where}. "
+        "Keep the entries that are zero stored, or distribute the new matrix."
+    )
+
 
 class RowsInMemory(RowSource):
     """A canonical CSR array that nobody changes."""
@@ -186,29 +207,14 @@ def as_source(A: Csr | RowSource) -> RowSource:
     return A if isinstance(A, RowSource) else RowsInMemory(A)
 
 
-def _require_same_pattern(old: RowSource, new: RowSource) -> None:
-    if new.shape != old.shape:
-        raise InputError(f"The new matrix has shape {new.shape}, and not {old.shape}. Distribute it instead.")
-    for rows, block in old.blocks():
-        other = new.joined(rows)
-        if (differs := block.indptr != other.indptr).any():
-            row, what = int(differs.argmax()) - 1, "another number of entries"
-        elif (differs := block.indices != other.indices).any():
-            row, what = (
-                int(np.searchsorted(block.indptr, differs.argmax(), side="right")) - 1,
-                "other columns",
-            )
-        else:
-            continue
-        raise InputError(
-            f"The new matrix has another pattern: row {rows.start + row:,} has {what}. "
-            "Keep the entries that are zero stored, or distribute the new matrix."
-        )
-
-
 def with_new_values(old: RowSource, new: RowSource) -> RowSource:
     """`new`, or a copy of its values if it is in memory. It must have the same pattern as `old`."""
-    _require_same_pattern(old, new)
+    if new.shape != old.shape:
+        raise InputError(f"The new matrix has shape {new.shape}, and not {old.shape}. Distribute it instead.")
+    if new.remembers_pattern and not old.remembers_pattern:
+        new.require_pattern_in(old)
+    else:
+        old.require_pattern_in(new)
     if not isinstance(new, RowsInMemory):
         return new
     # The caller may edit its own index arrays later, and those of a source in memory never change.

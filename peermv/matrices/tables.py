@@ -18,7 +18,7 @@ PLAIN_MIN_CHARS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Rows:
+class Records:
     """A run of rows, with the text that they came from. `cells` and `lines` are there if it was split."""
 
     numbers: Array
@@ -67,7 +67,7 @@ class TextTable:
     signed_zeros: bool = False  # the fastest way reads -0.0 as 0.0
     word_columns: Sequence[int] = ()
 
-    def read(self, lines: Lines) -> Iterator[Rows]:
+    def read(self, lines: Lines) -> Iterator[Records]:
         for first_line, text in lines.pieces():
             bare = without_comments(text)
             if bare.isspace() and not self.word_columns:
@@ -76,14 +76,14 @@ class TextTable:
             if numbers is None:
                 rows = self.split(first_line, text, iter(lines.take, None))
             else:
-                rows = Rows(numbers, first_line, bare)
+                rows = Records(numbers, first_line, bare)
             if not np.isfinite(rows.numbers).all():
                 cause = "a number isn't finite: it is NaN, infinite, or too large for double precision."
                 rows.refuse_any(np.asarray(~np.isfinite(rows.numbers).all(axis=1)), cause)
             if len(rows.numbers):
                 yield rows
 
-    def read_exactly(self, lines: Lines, count: int, what: str) -> Iterator[tuple[slice, Rows]]:
+    def read_exactly(self, lines: Lines, count: int, what: str) -> Iterator[tuple[slice, Records]]:
         """The `count` rows that a header declares, in runs, each with its place among them."""
         done = 0
         for run in self.read(lines):
@@ -127,7 +127,7 @@ class TextTable:
             return None
         return numbers if self.columns is None else numbers[:, self.columns]
 
-    def split(self, first_line: int, text: str, following: Iterable[str] = ()) -> Rows:
+    def split(self, first_line: int, text: str, following: Iterable[str] = ()) -> Records:
         """The slow way, which reads every spelling and explains what it can't read."""
         columns = range(self.width) if self.columns is None else self.columns
         # Where there is a separator, the unread cells at a row's end may be empty.
@@ -147,7 +147,7 @@ class TextTable:
             numbers += [self._number(cells[column], line) for column in columns]
             rows.append(cells)
             lines.append(line)
-        return Rows(np.array(numbers).reshape(len(rows), len(columns)), first_line, text, rows, lines)
+        return Records(np.array(numbers).reshape(len(rows), len(columns)), first_line, text, rows, lines)
 
     def _cells(self, line: int, content: str, following: Iterable[str]) -> list[str]:
         if not CONTENT.match(content):
@@ -192,3 +192,6 @@ class TextTable:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+Rows = Records
