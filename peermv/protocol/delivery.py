@@ -246,6 +246,8 @@ class Delivery:
 
     def introduce(self, member: Member, via: PeerId | None = None) -> None:
         """Say how to reach a peer that the directory may not know yet."""
+        if member.id == self.id:
+            return
         contact = self._contacts.get(member.id) or self._meet(member.id)
         contact.idle_ticks = 0
         contact.relays = tuple(relay for relay in (member.relay, via) if relay)
@@ -288,7 +290,7 @@ class Delivery:
     def watch(self, peer: PeerId, every_s: float) -> None:
         """Probe `peer` when it has been quiet this long. Each call is undone by one `unwatch`."""
         self._watched.setdefault(peer, []).append(every_s)
-        if peer not in self._contacts:
+        if peer not in self._contacts and peer != self.id:
             self._meet(peer)
 
     def unwatch(self, peer: PeerId, every_s: float) -> None:

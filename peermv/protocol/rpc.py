@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from peermv.arrays import Array
+from peermv.linalg.parcels import Parcel
 from peermv.protocol.codec import Codec, Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.delivery import Delivery
@@ -85,18 +86,24 @@ class Rpc:
         self.shared = world.transport.shared
         self.codec = Codec(self.shared)
         self.channels: dict[str, Channel] = {}
+        self.coordinated: dict[str, Channel] = {}  # a job is in both if its coordinator works on it too
         self.call_numbers = itertools.count(1)
         self._on_unknown_job = on_unknown_job
 
     def on_parts(
-        self, source: PeerId, header: Frame, buffers: Sequence[Array | bytearray], waybill: Waybill | None
+        self,
+        source: PeerId,
+        header: Frame,
+        buffers: Sequence[Array | bytearray],
+        waybill: Waybill | None,
+        for_coordinator: bool | None = None,
     ) -> None:
         try:
             letter, shared_bytes = self.codec.decode(header, buffers)
         except MalformedError as error:
             self.on_unreadable(source, header, str(error))
             return
-        channel = self.channels.get(letter.job)
+        channel = self._channel_for(letter, for_coordinator)
         if channel is None:
             self._on_unknown_job(source, letter)
             return
@@ -110,10 +117,10 @@ class Rpc:
 
     def room_for(self, header: Frame, sizes: Sequence[int]) -> list[Array]:
         """For the parts of a long message. A job that keeps its vectors on disk gets them there."""
-        scratch = IN_MEMORY
-        if any(channel.scratch.on_disk for channel in self.channels.values()):
+        scratch, channels = IN_MEMORY, self.channels | self.coordinated
+        if any(channel.scratch.on_disk for channel in channels.values()):
             with suppress(MalformedError, KeyError):
-                scratch = self.channels[self.codec.decode_outside(header).job].scratch
+                scratch = channels[self.codec.decode_outside(header).job].scratch
         if not scratch.on_disk:
             return [np.empty(size, np.uint8) for size in sizes]
         starts = [0, *itertools.accumulate(size + -size % _ALIGNMENT for size in sizes)]
@@ -123,25 +130,52 @@ class Rpc:
             raise MemoryError from None
         return [room[start : start + size] for start, size in zip(starts, sizes, strict=False)]
 
+    def _channel_for(self, letter: Letter, for_coordinator: bool | None) -> "Channel | None":
+        """A letter from this very peer says whom it is for. Of others, only parcels are for its worker."""
+        served, own = self.channels.get(letter.job), self.coordinated.get(letter.job)
+        if letter.answers:
+            return served if own is None or (served and served.awaits(letter.answers)) else own
+        if for_coordinator is None:
+            for_coordinator = own is not None and not isinstance(letter.message, Parcel)
+        return own if for_coordinator else served
+
     def on_unreadable(self, source: PeerId, header: Frame, cause: str) -> None:
         """Whoever waits on this message learns that it can't be read."""
         outside = self.codec.decode_outside(header)
         failure = Failure("internal", f"a message can't be read: {cause[:200]}")
         if outside.call:
             self.send_now(source, Letter(outside.job, outside.epoch, failure, answers=outside.call))
-        elif outside.answers and outside.job in self.channels:
+        elif outside.answers:
             letter = Letter(outside.job, outside.epoch, failure, answers=outside.answers)
-            self.channels[outside.job].deliver(source, letter, 0)
+            if channel := self._channel_for(letter, None):
+                channel.deliver(source, letter, 0)
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
-        for channel in list(self.channels.values()):
+        for channel in [*self.channels.values(), *self.coordinated.values()]:
             channel.fail_calls(peer, loss)
             channel.handler.on_lost(peer, loss)
 
     def send_now(self, peer: PeerId, letter: Letter) -> None:
         """Send outside any channel, and so past any emulated link."""
         header, frames, _ = self.codec.encode(letter)
-        self.delivery.send(peer, header, frames, Lane.CONTROL, None)
+        self.transmit(peer, header, frames, Lane.CONTROL, None)
+
+    def transmit(
+        self,
+        peer: PeerId,
+        header: bytes,
+        frames: Sequence[Frame],
+        lane: Lane,
+        waybill: Waybill | None,
+        job: str = "",
+        from_worker: bool = False,
+    ) -> None:
+        """What a peer sends to itself takes no link, but is copied like any other letter."""
+        if peer != self.delivery.id:
+            self.delivery.send(peer, header, frames, lane, waybill, job)
+        else:
+            buffers = [bytearray(frame) for frame in frames]
+            asyncio.get_running_loop().call_soon(self.on_parts, peer, header, buffers, waybill, from_worker)
 
 
 class Channel:
@@ -155,6 +189,8 @@ class Channel:
         meter: Meter | None = None,
         shaper: Shaper | None = None,
         watch_every_s: float = 1.0,
+        *,
+        coordinates: bool = False,
     ) -> None:
         self.job = job
         self.epoch = 0
@@ -167,15 +203,18 @@ class Channel:
         self._rpc = rpc
         self._meter = meter
         self._calls: dict[int, _PendingRequest] = {}
-        rpc.channels[job] = self
+        self._is_workers = not coordinates and job != NETWORK_CHANNEL
+        self._table = rpc.coordinated if coordinates else rpc.channels
+        self._table[job] = self
 
     def begin_epoch(self, epoch: int | None = None) -> None:
         """By default the next one."""
         self.epoch = self.epoch + 1 if epoch is None else epoch
 
     def close(self) -> None:
-        self._rpc.channels.pop(self.job, None)
-        self._rpc.delivery.discard(self.job)
+        self._table.pop(self.job, None)
+        if self.job not in self._rpc.coordinated:  # whose fragments may still be on their way
+            self._rpc.delivery.discard(self.job)
         if self.shaper is not None:
             self.shaper.close()
         for call in list(self._calls.values()):
@@ -207,6 +246,9 @@ class Channel:
             answer = Failure("internal", f"it answered with an unexpected {kind_of(answer)!r} message")
         raise RefusedError(peer, answer)
 
+    def awaits(self, call: int) -> bool:
+        return call in self._calls
+
     def deliver(self, source: PeerId, letter: Letter, size_bytes: int) -> None:
         if self._meter is not None:
             self._meter.count_received(source, kind_of(letter.message), size_bytes)
@@ -227,7 +269,9 @@ class Channel:
             self._meter.count_sent(peer, kind_of(letter.message), size_bytes)
         lane = lane_for(letter, size_bytes - shared_bytes)
         if self.shaper is None:
-            self._rpc.delivery.send(peer, header, frames, lane, None, self.job)
+            self._rpc.transmit(peer, header, frames, lane, None, self.job, self._is_workers)
         else:
-            send = partial(self._rpc.delivery.send, peer, header, frames, lane, job=self.job)
+            send = partial(
+                self._rpc.transmit, peer, header, frames, lane, job=self.job, from_worker=self._is_workers
+            )
             self.shaper.depart(self.hosts.get(peer, 0), lane, size_bytes, send)
