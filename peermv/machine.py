@@ -41,18 +41,24 @@ def memory_limit_bytes() -> int:
     return min(limits)
 
 
+def ulimit_room_bytes() -> float:
+    """What this process can still allocate under `ulimit`. Its libraries and threads take addresses too."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    held = psutil.Process().memory_info()
+    caps = (
+        (resource.getrlimit(resource.RLIMIT_AS)[0], held.vms),
+        (resource.getrlimit(resource.RLIMIT_DATA)[0], held.rss),
+    )
+    return min((max(0, cap - used) for cap, used in caps if cap != resource.RLIM_INFINITY), default=math.inf)
+
+
 def available_memory_bytes() -> int:
     """What this process can still allocate, under the machine's, the container's and `ulimit`'s caps."""
-    held = psutil.Process().memory_info()
-    room = [psutil.virtual_memory().available, memory_limit_bytes() - held.rss]
-    if sys.platform != "win32":
-        import resource
-
-        for kind, used in ((resource.RLIMIT_AS, held.vms), (resource.RLIMIT_DATA, held.rss)):
-            cap = resource.getrlimit(kind)[0]
-            if cap != resource.RLIM_INFINITY:
-                room.append(cap - used)
-    return max(0, int(min(room)))
+    in_container = memory_limit_bytes() - psutil.Process().memory_info().rss
+    return max(0, int(min(psutil.virtual_memory().available, in_container, ulimit_room_bytes())))
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

@@ -16,6 +16,7 @@ from peermv.atomic import removing_drafts_on_signals, replacing
 from peermv.checks import whole_number
 from peermv.client.bridge import Bridge, Call
 from peermv.client.operator import CheckedOperator
+from peermv.client.vector_files import check_destination, opened_if_named, written
 from peermv.coordinator.job import Job
 from peermv.coordinator.scatter_gather import Operation
 from peermv.drivers.checkpoint_file import CheckpointFile
@@ -30,6 +31,7 @@ from peermv.errors import InputError, JobError
 from peermv.matrices import source_of
 from peermv.matrices.row_source import with_new_values
 from peermv.partitioning import Partition
+from peermv.scratch import IN_MEMORY
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 T = TypeVar("T")
@@ -100,11 +102,12 @@ class DistributedMatrix(CheckedOperator):
         *,
         modes: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        out: str | os.PathLike[str] | None = None,
     ) -> SolveResult:
         """Solve A x = b. Without convergence the result is false and holds the best x, and `reason` says why.
 
         Args:
-            b: A vector, or a block of columns.
+            b: A vector, a block of columns, or the name of a file that holds them. So are `x0` and `modes`.
             solver, preconditioner: Names, or "auto" to choose by predicted time and to fall back on others.
             rtol: Stop when ‖b − A x‖ ≤ rtol ‖b‖, also with each row scaled to its own size.
             maxiter: The most iterations for each column. By default ten times the rows, and at least 10,000.
@@ -112,10 +115,14 @@ class DistributedMatrix(CheckedOperator):
             callback: Is called with each iteration and its residual.
             modes: For multigrid: vectors that A nearly annihilates, such as rigid-body motions, as columns.
             checkpoint: A file that keeps the current x. Another problem's unfinished one is refused.
+            out: A file to write x to. If it is a .npy, the result's x maps it, read-only.
 
         >>> if result := D.solve(b, rtol=1e-10):
         ...     print(result.x, result.iterations)
         """
+        if out is not None:
+            check_destination(out, b)
+        b, x0, modes = (opened_if_named(one, self.shape[0]) for one in (b, x0, modes))
         file = checkpoint
         if file is not None and not isinstance(file, CheckpointFile):
             file = CheckpointFile(file, self._job.summary.source, b)
@@ -128,6 +135,10 @@ class DistributedMatrix(CheckedOperator):
         if file is not None:
             file.finish(result.x, result.converged)
         self._keep(result, "solver", "preconditioner", "converged", "iterations", "residual", "reason")
+        if out is not None:
+            result = replace(result, x=written(out, result.x))
+        elif self._job.summary.scratch.on_disk and self._job.summary.source.fits_whole:
+            result = replace(result, x=IN_MEMORY.copy(result.x))
         return self._with_costs(result)
 
     def eigen(
@@ -225,6 +236,7 @@ class DistributedMatrix(CheckedOperator):
     def update(self, A: Any) -> None:
         """Give the matrix the values of `A`, which must store the same entries. Only values travel.
 
+        `A` is of any kind that `distribute` takes.
         The cut and the halos stay. Formats, factors and the test of symmetry follow the new values.
 
         >>> D.update(jacobian(x))

@@ -6,6 +6,7 @@ import numpy as np
 
 from peermv.arrays import Csr
 from peermv.errors import require_choice
+from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
 from peermv.planning.reductions import MAX_NEIGHBOURS
 from peermv.solvers.descriptor import Workspace
@@ -81,7 +82,7 @@ def run_bytes(
     return itemsize * (vector_entries + small_entries) + _ASSEMBLED_ENTRY_BYTES * more_entries
 
 
-def expected_products(A: Csr, job: str) -> int:
+def expected_products(A: Csr | RowSource, job: str) -> int:
     """How many products a job is likely to take, when the user doesn't say."""
     job = require_choice("job", job, JOBS)
     if job == "multiply":

@@ -1,0 +1,32 @@
+"""The facts of a matrix in blocks, against its dense form."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from peermv.matrices.summary import MatrixSummary
+from tests.large.streamed import Streamed
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_facts_and_products(all_on_disk, seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(700, 1500))
+    matrix = scipy.sparse.random_array(
+        (size, size), density=3 / size, rng=rng, dtype=complex if seed % 2 else float
+    )
+    if seed % 4 < 2:
+        matrix = scipy.sparse.diags_array(matrix.data[:3], offsets=[-7, 0, 3], shape=(size, size))
+    matrix = [matrix, matrix + matrix.T, matrix + matrix.conj().T][seed % 3]
+    dense, summary, x = matrix.toarray(), MatrixSummary(Streamed(matrix)), rng.random((size, 2))
+    if seed < 12:
+        summary.read_ahead()
+    assert summary.hermitian == np.array_equal(dense, dense.conj().T)
+    assert summary.complex_symmetric == (seed % 2 and np.array_equal(dense, dense.T))
+    assert summary.bandwidth == np.abs(np.subtract(*dense.nonzero())).max()
+    assert summary.has_empty_rows == (not dense.any(axis=1).all())
+    np.testing.assert_array_equal(summary.diagonal, dense.diagonal())
+    np.testing.assert_allclose(summary.row_magnitudes, np.abs(dense).sum(axis=1))
+    np.testing.assert_allclose(summary.product(x), dense @ x)
+    np.testing.assert_allclose(summary.adjoint_product(x), dense.conj().T @ x)
+    np.testing.assert_allclose(summary.absolute_product(x[:, 0], transposed=True), np.abs(dense).T @ x[:, 0])
