@@ -11,6 +11,10 @@ class InputError(Error, ValueError):
     """A file, an option or an argument can't be used."""
 
 
+class ShortageError(InputError):
+    """The peers have too little memory for a matrix, or for a run on it."""
+
+
 class NetworkError(Error):
     """A network can't be started, reached or joined."""
 
@@ -21,6 +25,10 @@ class AddressError(NetworkError, InputError):
 
 class JobError(Error):
     """A job started and can't finish."""
+
+
+class JobCancelledError(JobError):
+    """Someone cancelled the job."""
 
 
 class IterationError(JobError):

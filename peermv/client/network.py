@@ -17,6 +17,7 @@ from peermv.coordinator.options import JobOptions, Setting
 from peermv.errors import InputError, require_choice
 from peermv.matrices import source_of
 from peermv.partitioning import Method
+from peermv.peer.job_control import job_report, list_jobs
 from peermv.peer.node import Node
 from peermv.preconditioners import PRECONDITIONERS
 
@@ -57,6 +58,14 @@ class Network:
             return [Peer(one.id, one.address, one.hostname, one.pid, one.works) for one in others]
 
         return self._bridge.run(members)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """All users' jobs and the last ones that ended, as `peermv jobs --json` lists them.
+
+        >>> [job["owner"] for job in net.jobs() if job["state"] == "waiting"]
+        """
+        records = self._bridge.run(lambda: list_jobs(self._node, self._node.membership.others()))
+        return [job_report(record) for record in records]
 
     def distribute(
         self,

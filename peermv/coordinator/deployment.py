@@ -5,20 +5,24 @@ ended epoch are ignored everywhere.
 """
 
 import asyncio
+import copy
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from peermv.coordinator.admission import Admission
 from peermv.coordinator.decomposition import Decomposition, Portion
 from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.options import JobOptions
 from peermv.coordinator.placement import Capacity, Placement
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.upload import OnStage, Upload
+from peermv.coordinator.waiting_line import BytesByPeer
 from peermv.coordinator.wiring import sum_route, wire_for
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
-from peermv.errors import InputError
+from peermv.errors import InputError, ShortageError
 from peermv.kernels.cost import product_seconds
 from peermv.links import LinkModel, format_bytes
 from peermv.matrices.row_source import RowSource
@@ -58,6 +62,7 @@ class Deployment:
         self,
         channel: Channel,
         pool: WorkerPool,
+        admission: Admission,
         metrics: JobMetrics,
         compute: Compute,
         options: JobOptions,
@@ -74,7 +79,7 @@ class Deployment:
         # They belong to one epoch, so a peer that returns can't write into them.
         self.buffers = Buffers(channel.shared)
         self._channel, self._pool, self._metrics, self._compute = channel, pool, metrics, compute
-        self._options = options
+        self._options, self._admission = options, admission
         self._placement = Placement([])
         self._held: dict[WorkerRecord, dict[int, Held]] = {}  # by key, for each worker that may be wired
         self._seen: set[WorkerRecord] = set()
@@ -109,6 +114,18 @@ class Deployment:
         """From now on no attempt starts before every fragment has the values of `source`."""
         self._decomposition.partition = self.partition.over(source)
         self.version, self._has_values = self.version + 1, False
+
+    async def vacate(self) -> None:
+        """Free every fragment. The next attempt finds room for them, and sends them again."""
+        if not any(self._held.values()):
+            return
+        workers, self._is_wired = list(self._pool.workers.values()), False
+        self._pool.note_room({worker.id: 0 for worker in workers})
+        self._held, self._seen = {worker: {} for worker in workers}, set(workers)
+        self._channel.begin_epoch()
+        self.buffers.clear()
+        nothing = Wire(self.partition.source.shape, [])
+        await asyncio.gather(*(self._wire(one, nothing) for one in workers), return_exceptions=True)
 
     async def ready(self) -> None:
         await self.persist(partial(asyncio.sleep, 0))
@@ -231,7 +248,9 @@ class Deployment:
                 return refusal
             sizes = fragment_sizes(self.partition)
             current = [key for key in held if held[key].version == self.version]
-            self._pool.note_refusal(worker.id, sum(sizes[key - self._first_key] for key in current))
+            room_bytes = sum(sizes[key - self._first_key] for key in current)
+            self._pool.note_refusal(worker.id, room_bytes)
+            self._admission.note_refusal(worker.id, room_bytes)
             return RefusedError(worker.id, Failure("superseded"))
         except PeerLostError as loss:
             return loss
@@ -250,30 +269,39 @@ class Deployment:
             await pool.call_the_roll()
         if not pool.workers:
             await pool.recruit_at_least_one()
-        if self._rehouse():
-            await pool.ask_for_room()
-            await pool.recruit_at_least_one()
-            if missing_bytes := self._rehouse():
-                pool.forget_refusals()
-                raise NoPeersError(
-                    f"The peers that are left lack {format_bytes(missing_bytes)} of memory for this matrix. "
-                    "Start more peers, or raise their --memory."
-                )
+        try:
+            while True:
+                with suppress(ShortageError):
+                    self._placement = self._rehoused({peer: pool.room_bytes(peer) for peer in pool.workers})
+                    return
+                await self._admission.acquire(self._demand, self.vacate)
+        except ShortageError as shortage:
+            pool.forget_refusals()
+            raise NoPeersError(str(shortage)) from None
 
-    def _rehouse(self) -> int:
-        """Returns the bytes that fit nowhere."""
-        workers, sizes = list(self._pool.workers.values()), fragment_sizes(self.partition)
-        if not workers:
-            return sum(sizes)
+    async def _demand(self, room: BytesByPeer) -> BytesByPeer:
+        sizes, numbers = fragment_sizes(self.partition), self._rehoused(room).fragments_by_holder()
+        return {peer: sum(sizes[number] for number in numbers[peer]) for peer in numbers}
+
+    def _rehoused(self, room: BytesByPeer) -> Placement:
+        workers = [worker for worker in self._pool.workers.values() if worker.id in room]
+        placement, sizes = copy.deepcopy(self._placement), fragment_sizes(self.partition)
         for newcomer in set(workers) - self._seen:
             self._seen.add(newcomer)
             if newcomer.fragments:  # it was given up, and is back
                 self._held[newcomer] = dict(newcomer.fragments)
-        network = self.network_of(workers)
-        capacities = {
-            one.id: Capacity(self._pool.room_bytes(one.id), network.host(at + 1).speed)
-            for at, one in enumerate(workers)
-        }
-        found_on = {key - self._first_key: one.id for one in workers for key in self._held.get(one, ())}
-        weights = (self.partition.loads + self.partition.row_counts).tolist()
-        return self._placement.rehouse(capacities, sizes, weights, found_on)
+        missing_bytes = sum(sizes)
+        if workers:
+            network = self.network_of(workers)
+            capacities = {
+                one.id: Capacity(room[one.id], network.host(at + 1).speed) for at, one in enumerate(workers)
+            }
+            found_on = {key - self._first_key: one.id for one in workers for key in self._held.get(one, ())}
+            weights = (self.partition.loads + self.partition.row_counts).tolist()
+            missing_bytes = placement.rehouse(capacities, sizes, weights, found_on)
+        if missing_bytes:
+            raise ShortageError(
+                f"The peers that are left lack {format_bytes(missing_bytes)} of memory for this matrix. "
+                "Start more peers, or raise their --memory."
+            )
+        return placement

@@ -2,33 +2,39 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
+from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress, OnStep
 from peermv.coordinator.decomposition import Decomposition
 from peermv.coordinator.deployment import Deployment
 from peermv.coordinator.job_metrics import CallCosts, JobMetrics
 from peermv.coordinator.options import JobOptions, Setting, Site
+from peermv.coordinator.planner import Planner
 from peermv.coordinator.rebalancing import Rebalancer
-from peermv.coordinator.run_order import Outcome, RunOrder
+from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, RunOrder
+from peermv.coordinator.run_room import blames_memory
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
 from peermv.coordinator.survey import Survey
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
-from peermv.errors import InputError, JobError
+from peermv.errors import InputError, JobCancelledError, JobError
 from peermv.kernels.cost import product_seconds
 from peermv.links import LinkModel, format_bytes, format_seconds
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
-from peermv.planning import Plan, plan_fragments
+from peermv.planning import Plan
 from peermv.planning.workload import fragment_sizes
+from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
+from peermv.protocol.fields import LONGEST_NAME
+from peermv.protocol.job_control import JobRecord, JobState
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel
 from peermv.protocol.world import PeerId
 from peermv.solvers.state import State
@@ -41,6 +47,7 @@ Args = TypeVarTuple("Args")
 LONG_UPLOAD_S = 3.0
 PROBES_A_SECOND = 200  # many workers are watched less often
 _WARM_LOADING_SHARE = 0.2  # the kernels themselves, once Numba is there
+_INTERRUPTED: tuple[JobState, str] = "cancelled", "by its submitter"
 
 
 class Job:
@@ -49,7 +56,7 @@ class Job:
     def __init__(
         self, job_id: str, site: Site, source: RowSource, options: JobOptions, setting: Setting
     ) -> None:
-        self.id, self.options = job_id, options
+        self.id, self.identity, self.options = job_id, site.identity, options
         self.summary = MatrixSummary(source)
         self.derived: dict[type, Any] = {}  # what drivers keep between calls, until the values change
         self.world = world = site.world
@@ -62,15 +69,17 @@ class Job:
         self._channel = channel = Channel(site.rpc, job_id, self, metrics, shaper, watch_every_s)
         channel.scratch = source.scratch
         self._pool = pool = WorkerPool(site, setting, channel, options.trace)
+        self._admission = admission = Admission(job_id, site, pool)
         self._survey = Survey(channel, site.rpc.channels[NETWORK_CHANNEL], world.clock)
         self.deployment = deployment = Deployment(
-            channel, pool, metrics, world.compute, options, self._network_of
+            channel, pool, admission, metrics, world.compute, options, self._network_of
         )
         self.products = ScatterGather(
             channel, deployment, metrics, world.compute, options.exchange == "broadcast"
         )
+        self._planner = Planner(pool, admission, deployment, world.compute, options)
         rebalancer = Rebalancer(world, pool, deployment, options, setting)
-        self._supervisor = Supervisor(channel, pool, deployment, metrics, rebalancer)
+        self._supervisor = Supervisor(channel, pool, admission, deployment, metrics, rebalancer)
         self._handlers: dict[type, Callable[[PeerId, Any], m.Message | None]] = {
             m.Progress: self._supervisor.on_progress,
             m.Compiled: lambda *_: self.progress.count_compiled_kernel(),
@@ -82,6 +91,8 @@ class Job:
         self._caller: asyncio.Task[Any] | None = None
         self._activity = "distributing"
         self._is_closed = False
+        self._ending: tuple[JobState, str] = "done", ""  # should it be closed now, and why
+        self._cancellation: str | None = None
         self._why = ""
         self._setup = CallCosts()
 
@@ -113,46 +124,35 @@ class Job:
         return described if described.one_machine else described.select([0, *(one.host for one in workers)])
 
     async def distribute(self, on_stage: OnStage | None = None) -> None:
-        source, options, compute = self.summary.source, self.options, self.world.compute
-        started_s = self.world.clock()
-        size_bytes = 0 if source.recipe else source.csr_bytes
-        await self._pool.recruit_at_least_one()
-        workers = list(self._pool.workers.values())
-        if self._setting.network is None:
-            await self._survey.measure(workers, source.csr_bytes)
-        network = self._network_of(workers)
-        plan = await compute.run_slow(
-            0.0,
-            partial(
-                plan_fragments,
-                *(source, network, len(workers)),
-                method=options.method,
-                fragments=options.fragments,
-                products=options.products,
-                exchange=options.exchange,
-                capacities=[self._pool.room_bytes(worker.id) for worker in workers],
-                seed=options.seed,
-                solving=options.solving,
-                preconditioner=options.preconditioner,
-                finish_together=True,
-            ),
-        )
-        planning_s = plan.partition_cost_s + 3 * product_seconds(0, source.nnz)  # known only now
-        decomposition = await compute.run_slow(planning_s, Decomposition, plan.partition, options.exchange)
-        self._metrics.note("partition", started_s)
-        self._announce(plan, workers, network, size_bytes)
-        sending_since_s = self.world.clock()
-        self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
-        if on_stage is not None:
-            on_stage("Building", 0.0)
-        self.deployment.on_stage = on_stage
-        await self.deployment.ready()
-        self.deployment.on_stage = None
-        self._metrics.note("distribute", sending_since_s)
-        self._why, self._activity = plan.reason, "idle"
-        self._setup = self._metrics.end_call(started_s)
+        with self._calling("distributing"):
+            source, started_s = self.summary.source, self.world.clock()
+            await self._pool.recruit_at_least_one()
+            if self._setting.network is None:
+                await self._survey.measure(list(self._pool.workers.values()), source.csr_bytes)
+            await self._assign(*await self._planner.admit(source))
+            self._metrics.note("partition", started_s)
+            sending_since_s = self.world.clock()
+            if on_stage is not None:
+                on_stage("Building", 0.0)
+            self.deployment.on_stage = on_stage
+            await self.deployment.ready()
+            self.deployment.on_stage = None
+            self._metrics.note("distribute", sending_since_s)
+            self._setup = self._metrics.end_call(started_s)
 
-    def _announce(self, plan: Plan, workers: list[WorkerRecord], network: LinkModel, size_bytes: int) -> None:
+    async def _assign(self, plan: Plan, workers: Sequence[WorkerRecord]) -> None:
+        source, compute = self.summary.source, self.world.compute
+        planning_s = plan.partition_cost_s + 3 * product_seconds(0, source.nnz)  # known only now
+        decomposition = await compute.run_slow(
+            planning_s, Decomposition, plan.partition, self.options.exchange
+        )
+        self._announce(plan, workers, self._network_of(workers), 0 if source.recipe else source.csr_bytes)
+        self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
+        self._why = plan.reason
+
+    def _announce(
+        self, plan: Plan, workers: Sequence[WorkerRecord], network: LinkModel, size_bytes: int
+    ) -> None:
         holders, least_bytes = set(plan.holders), min(fragment_sizes(plan.partition))
         for place, worker in enumerate(workers):
             if place not in holders and (room_bytes := self._pool.room_bytes(worker.id)) < least_bytes:
@@ -175,23 +175,48 @@ class Job:
         """Make one of the user's calls, after those before it, and keep its costs for `report`."""
         async with self._turn:
             if self._is_closed:
-                raise JobError("This distributed matrix is closed. Distribute the matrix again.")
+                raise self._closed_error("This distributed matrix is closed. Distribute the matrix again.")
             if self._setting.on_computing is not None:
                 self._setting.on_computing()
             started_s = self.world.clock()
             self.progress = progress = CallProgress(self.world, on_step)
-            self._activity, self._caller = activity, asyncio.current_task()
             self._metrics.begin_call(lambda: progress.made)
             try:
-                return await call()
-            except BaseException:
-                self.deployment.buffers.clear()  # a worker may still write into them
-                if self._is_closed:
-                    raise JobError("The distributed matrix was closed during this call.") from None
-                raise
+                with self._calling(activity):
+                    result = await call()
+                    if not getattr(result, "converged", True):
+                        self._ending = "failed", "it didn't converge"
+                    return result
             finally:
                 self._metrics.note(activity, started_s)
-                self._activity, self._caller, self.last_call = "idle", None, self._metrics.end_call(started_s)
+                self.last_call = self._metrics.end_call(started_s)
+
+    @contextmanager
+    def _calling(self, activity: str) -> Iterator[None]:
+        """Closing the job ends the call. How the last call ended is how the job is listed afterwards."""
+        self._activity, self._caller, self._ending = activity, asyncio.current_task(), ("done", "")
+        try:
+            yield
+        except BaseException as error:
+            self.deployment.buffers.clear()  # a worker may still write into them
+            if self._is_closed:
+                raise self._closed_error("The distributed matrix was closed during this call.") from None
+            self._ending = ("failed", str(error)) if isinstance(error, Exception) else _INTERRUPTED
+            raise
+        finally:
+            self._activity, self._caller = "idle", None
+            self._admission.release()
+
+    def _closed_error(self, otherwise: str) -> JobError:
+        if self._cancellation is None:
+            return JobError(otherwise)
+        by = "".join(filter(str.isprintable, self._cancellation))
+        return JobCancelledError(f"Job {self.identity.id} was cancelled {by}.")
+
+    async def vacate_if_idle(self) -> None:
+        if self._caller is None and not self._is_closed:
+            async with self._turn:
+                await self.deployment.vacate()
 
     async def update(self, source: RowSource) -> None:
         """Take new values in the same pattern. If the peers refuse them, the old ones stay."""
@@ -207,6 +232,16 @@ class Job:
             raise
 
     async def iterate(self, order: RunOrder, state: State) -> Outcome:
+        try:
+            return await self._supervisor.iterate(order, state, self.progress)
+        except (NoRoomError, PreconditionerError) as error:
+            if not self._planner.was_squeezed or not blames_memory(str(error)):
+                raise
+            if order.has_fallback:
+                raise CrowdedOutError(str(error)) from None
+            if (admitted := await self._planner.admit_as_if_alone(self.summary.source)) is None:
+                raise
+        await self._assign(*admitted)
         return await self._supervisor.iterate(order, state, self.progress)
 
     @property
@@ -237,21 +272,36 @@ class Job:
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         self.deployment.on_lost(peer, loss)
 
+    def cancel(self, by: str) -> None:
+        self._cancellation = by
+        self.close()
+
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
             if self._caller is not None:
                 self._caller.cancel()
+                self._ending = _INTERRUPTED
             self._pool.close()
             self._channel.close()
             self.deployment.buffers.clear()
             self._site.on_closed()
 
-    def status(self) -> m.JobStatus:
-        rows, peers, progress = self.summary.shape[0], len(self.deployment.portions), self.progress
-        residual = progress.residual if progress.made else None
-        return m.JobStatus(
-            self.id, rows, peers, self._activity, progress.made, residual, self._metrics.recoveries
+    def status(self) -> JobRecord:
+        waiting_for, progress = self._admission.waiting_for, self.progress
+        state, reason = (
+            self._ending if self._is_closed else ("running" if waiting_for is None else "waiting", "")
+        )
+        return JobRecord(
+            *(self.identity.id, self.identity.owner, state, self._site.members.own.id),
+            activity="" if self._is_closed else self._activity,
+            rows=self.summary.shape[0],
+            peers=len(self.deployment.portions),
+            iterations=progress.made,
+            residual=progress.residual if progress.made else None,
+            recoveries=self._metrics.recoveries,
+            waiting_for=() if self._is_closed else waiting_for or (),
+            reason=reason.encode(errors="replace").decode()[:LONGEST_NAME],
         )
 
     def trace(self) -> dict[str, Any]:

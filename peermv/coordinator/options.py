@@ -1,6 +1,6 @@
 """What a job is given: the user's choices, the kind of network, and the peer that it runs on."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -68,3 +68,4 @@ class Site:
     on_closed: Callable[[], object]
     identity: JobIdentity
     rows: int  # of the matrix, which workers list should the coordinator vanish
+    vacate_idle_jobs: Callable[[], Awaitable[None]]  # frees the fragments of the same program's

@@ -4,14 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from peermv.arrays import Array, Csr
-from peermv.errors import InputError
+from peermv.errors import ShortageError
+from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.solvers.descriptor import Spec
 from peermv.solvers.linear import STAND_IN
 from peermv.solvers.state import State
 
 
-class NoRoomError(InputError):
+class NoRoomError(ShortageError):
     """A solver doesn't fit in some peer's memory, even at its smallest."""
+
+
+class CrowdedOutError(PreconditionerError):
+    """A run or its preconditioner doesn't fit now, and might once other jobs have ended."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class RunOrder:
     modes: Array | None = None  # for building the preconditioner
     stand_in: Csr | None = None  # takes the job's matrix's place; the same one for each version of its values
     row_sums: str = ""  # an input that is A times ones, which the workers make themselves
+    has_fallback: bool = False  # then it raises `CrowdedOutError`, rather than wait for others' memory
 
     @property
     def further_matrices(self) -> Mapping[str, Csr]:

@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
 
 from peermv.arrays import Array, Selection, count_of
+from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress
 from peermv.coordinator.checkpoint_gap import checkpoint_gap_s
 from peermv.coordinator.decomposition import Portion
@@ -18,7 +18,7 @@ from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.long_steps import LongSteps
 from peermv.coordinator.rebalancing import Move, Rebalancer
 from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
-from peermv.coordinator.run_room import SpareRoom, fitted_spec
+from peermv.coordinator.run_room import RunRoom
 from peermv.coordinator.snapshot import MisfitError, Snapshot
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
@@ -60,12 +60,14 @@ class Supervisor:
         self,
         channel: Channel,
         pool: WorkerPool,
+        admission: Admission,
         deployment: Deployment,
         metrics: JobMetrics,
         rebalancer: Rebalancer,
     ) -> None:
         self._channel, self._pool, self._deployment = channel, pool, deployment
         self._metrics, self._rebalancer = metrics, rebalancer
+        self._admission, self._room = admission, RunRoom(pool, deployment, admission)
         self._run_numbers = itertools.count(1)
         self._stretch: _Stretch | None = None
         self._preconditioner_runs: dict[
@@ -75,6 +77,7 @@ class Supervisor:
     def on_progress(self, _: PeerId, message: Progress) -> None:
         if self._stretch and message.run == self._stretch.number:
             self._stretch.progress.record(message.iterations, message.residuals)
+            self._admission.release()
 
     def on_checkpoint(self, source: PeerId, message: Checkpoint) -> None:
         if (stretch := self._stretch) and (message.run, message.ticket) == (stretch.number, stretch.ticket):
@@ -89,7 +92,9 @@ class Supervisor:
         long_steps = LongSteps(self._pool)
 
         async def attempt() -> Outcome:
-            nonlocal last_run, refusals
+            nonlocal last_run, refusals, order
+            if progress.made > made_before:  # falling back would throw that away
+                order = replace(order, has_fallback=False)
             if last_run and deployment.reached[0] == last_run:
                 progress.end(deployment.reached[1])
             if isinstance(order.spec, OwnSpec):
@@ -97,11 +102,14 @@ class Supervisor:
             last_run = next(self._run_numbers)
             stretch = _Stretch(last_run, order, deployment.portions, progress)
             try:
-                final, leader = await self._run(stretch, await self._fitted_spec(order))
+                spec = await self._room.fitted_spec(order, self._vector_type(order).itemsize)
+                final, leader = await self._run(stretch, spec)
             except _MoveDueError as due:
                 self._make(due.move)
                 raise TryAgainError from None
             except RefusedError as refusal:
+                if refusal.cause == "preconditioner":
+                    await self._room.on_preconditioner_refused(order, refusal.detail)
                 refusals += refusal.cause == "memory"
                 if refusal.cause != "memory" or refusals > MOST_REFUSALS:
                     raise
@@ -124,24 +132,6 @@ class Supervisor:
         finally:
             del self._snapshot
             self._rebalancer.end()
-
-    async def _fitted_spec(self, order: RunOrder) -> Spec:
-        deployment = self._deployment
-
-        def fit() -> Spec:
-            rooms = [
-                SpareRoom(str(worker.member), portion, deployment.spare_bytes(worker))
-                for worker, portion in deployment.portions.items()
-            ]
-            return fitted_spec(
-                order, rooms, deployment.partition.source.shape[0], self._vector_type(order).itemsize
-            )
-
-        with suppress(NoRoomError):
-            if fit() is order.spec:
-                return order.spec
-        await self._pool.ask_for_room()  # other jobs may have ended
-        return fit()
 
     def _vector_type(self, order: RunOrder) -> np.dtype[np.generic]:
         vectors = [*order.inputs.values(), *self._snapshot.whole.vectors.values()]

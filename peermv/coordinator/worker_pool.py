@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -184,6 +184,9 @@ class WorkerPool:
 
         asked = [worker for worker in self.workers.values() if worker.id not in self._refusers]
         await asyncio.gather(*map(ask, asked), return_exceptions=True)
+
+    def note_room(self, room_bytes: Mapping[PeerId, int]) -> None:
+        self._room_bytes |= room_bytes
 
     def note_refusal(self, peer: PeerId, room_bytes: int) -> None:
         """It had less room than it said. It isn't asked again for now, or it might repeat that for ever."""

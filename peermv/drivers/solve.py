@@ -9,7 +9,7 @@ import numpy as np
 
 from peermv.arrays import EPSILON, Array
 from peermv.checks import AUTO, nonnegative_number
-from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
+from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, RunOrder
 from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
 from peermv.drivers.causes import ROUNDING, UNCONFIRMED, in_words
 from peermv.drivers.checkpoint_file import CheckpointFile
@@ -192,6 +192,7 @@ class _Column:
         self._shared, self._check, self._keep_x = shared, check, keep_x
         self._last_iteration = shared.iterations + shared.maxiter
         self._failures: list[tuple[Attempt, str]] = []
+        self._insists = shared.preconditioner != AUTO  # it waits for memory that other jobs hold
         self.best = check.zero
         self.attempt: Attempt | None = None  # the last that ran
 
@@ -202,10 +203,16 @@ class _Column:
             if start.residual < MAX_GROWTH:  # from farther away, rounding would drown the answer
                 self.best = start
         attempts = shared.attempts
-        while attempts and not self.best.converged and self._may_go_on():
+        put_off: list[Attempt] = []
+        while (attempts or put_off) and not self.best.converged and self._may_go_on():
+            if not attempts:
+                attempts, put_off, self._insists = put_off, [], True
             attempt, *attempts = attempts
             try:
                 cause = await self._pursue(attempt, last=not attempts)
+            except CrowdedOutError:
+                put_off.append(attempt)
+                continue
             except (PreconditionerError, NoRoomError) as error:
                 cause, lacks_room = str(error).rstrip("."), isinstance(error, NoRoomError)
                 if lacks_room and shared.matched:  # the second matrix may be what doesn't fit
@@ -213,7 +220,7 @@ class _Column:
                     attempts = shared.attempts
                     continue
                 attempts = after_failure(attempt, cause if lacks_room else UNBUILDABLE, attempts)
-                if not attempts and self.attempt is None:
+                if not attempts and not put_off and self.attempt is None:
                     if lacks_room:
                         raise
                     raise PreconditionerError(
@@ -227,7 +234,9 @@ class _Column:
                 shared.attempts = [attempt, *attempts]  # the next column starts with what worked
             elif cause != MAXITER or not self._may_go_on():
                 self._failures.append((attempt, cause))
-            attempts = [] if cause == ROUNDING else after_failure(attempt, cause, attempts)
+            if cause == ROUNDING:
+                return
+            attempts = after_failure(attempt, cause, attempts)
             if cause == INDEFINITE and shared.solver == AUTO:
                 attempts = await shared.runner.compute(
                     30 * shared.product_s, shared.choice.indefinite_attempts, shared.preconditioner
@@ -273,6 +282,7 @@ class _Column:
                 self._keep_x,
                 shared.modes,
                 matched.matrix if matched else None,
+                has_fallback=not self._insists,
                 # The peers' sums are rounded otherwise, so a refinement needs the submitter's.
                 row_sums="b" if shared.b_is_row_sums and not shared.iterations else "",
             )

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import JobOptions, Setting, Site
@@ -24,7 +23,7 @@ from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.echoes import EchoTimer
 from peermv.protocol.fields import LONGEST_NAME
-from peermv.protocol.job_control import Cancel, Ended, JobIdentity, JobList, JobRecord, ListJobs
+from peermv.protocol.job_control import Cancel, Claim, Ended, JobIdentity, JobList, JobRecord, ListJobs
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel, Rpc
 from peermv.protocol.world import PeerId, World
 from peermv.solvers.own_code import AllowedCode
@@ -65,7 +64,7 @@ class Node:
         limit_bytes = max(4 * settings.memory_bytes, SMALLEST_MESSAGE_LIMIT_BYTES)
         self.rpc = Rpc(self.id, world, limit_bytes, lambda *letter: self.worker.on_unknown_job(*letter))
         self.registry = JobRegistry(world.clock)
-        self._own_jobs = OwnJobs(self.id, self.jobs)
+        self._own_jobs = OwnJobs(self.jobs)
         self.worker = Worker(
             world,
             self.rpc,
@@ -94,6 +93,7 @@ class Node:
             ListJobs: lambda *_: self.job_list(),
             Ended: self._on_ended,
             Cancel: self._on_cancel,
+            Claim: self.worker.on_claim,
         }
         self._tasks: dict[asyncio.Task[None], None] = {}
 
@@ -137,11 +137,14 @@ class Node:
         """
         self.world.transport.require_room(len(self.workers()))
         job_id = f"{self.world.rng.getrandbits(48):012x}"
-        identity = self._own_jobs.identities[job_id] = identity or JobIdentity(
-            job_id, self.settings.owner, self.id
+        identity = identity or JobIdentity(job_id, self.settings.owner, self.id)
+        site = Site(
+            *(self.world, self.rpc, self.membership, self.workers),
+            on_closed=partial(self._on_closed, job_id),
+            identity=identity,
+            rows=source.shape[0],
+            vacate_idle_jobs=partial(self._own_jobs.vacate_idle, identity.program),
         )
-        on_closed = partial(self._on_closed, job_id)
-        site = Site(self.world, self.rpc, self.membership, self.workers, on_closed, identity, source.shape[0])
         job = self.jobs[job_id] = Job(job_id, site, source, options, setting)
         try:
             await job.distribute(on_stage)
@@ -151,8 +154,7 @@ class Node:
         return job
 
     def _on_closed(self, job_id: str) -> None:
-        record = replace(self._own_jobs.record(self.jobs.pop(job_id)), state="done", activity="")
-        del self._own_jobs.identities[job_id]
+        record = self.jobs.pop(job_id).status()
         if record.id == job_id:  # otherwise the job may go on under another coordinator
             self.registry.note_end(record)
             for member in self.workers()[:WITNESSES]:

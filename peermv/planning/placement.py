@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.errors import InputError
+from peermv.errors import ShortageError
 from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.links import LinkModel, format_bytes
 from peermv.links.packet_costs import PACKET_S
@@ -59,8 +59,8 @@ class Pool:
     def usable(self) -> int:
         return len(self._usable)
 
-    def shortage(self, missing_bytes: float, what: str = "") -> InputError:
-        return InputError(
+    def shortage(self, missing_bytes: float, what: str = "") -> ShortageError:
+        return ShortageError(
             f"The matrix needs {format_bytes(self._needed)} on the peers, and they accept "
             f"{format_bytes(self._capacity.sum())}: {format_bytes(missing_bytes)} is missing"
             f"{' ' + what if what else ''}. Add peers, or start them with a larger --memory."

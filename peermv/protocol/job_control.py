@@ -11,6 +11,8 @@ JobState: TypeAlias = Literal["waiting", "running", "done", "failed", "cancelled
 UnixTime: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 Turn: TypeAlias = tuple[bool, Count, Name]  # the least is first: whether it holds nothing, a number, the job
 
+TURN_LEASE_S = 8.0  # a place in line lapses unless it is claimed again, so a frozen submitter blocks nobody
+
 
 class JobIdentity(msgspec.Struct, frozen=True, array_like=True):
     """What a job is listed and cancelled as. A detached job keeps it from one coordinator to the next."""

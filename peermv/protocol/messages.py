@@ -100,18 +100,6 @@ class Describe(Tagged):
     with_members: bool = False
 
 
-class JobStatus(msgspec.Struct):
-    """A job as `peermv status` shows it."""
-
-    id: Name
-    rows: Count
-    peers: Count
-    activity: Name
-    iterations: Count
-    residual: float | None
-    recoveries: Count
-
-
 class Description(Tagged):
     """A peer's account of its resources and its jobs."""
 

@@ -2,9 +2,13 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 
 import peermv
+from peermv.drivers.power import power
+from peermv.drivers.solve import solve
+from peermv.errors import JobCancelledError
 from peermv.peer.job_registry import MOST_ENDED
 from tests.sharing.shared_network import A, play
 
@@ -58,3 +62,49 @@ def test_an_id_that_names_no_job_cancels_none(text, message):
         await net.ada.solve(job)
 
     play(story)
+
+
+@pytest.mark.parametrize("frozen_s", [0, 5, 100, 1000])
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_cancelled_job_ends_in_an_error_and_is_never_placed_again(frozen_s, is_running):
+    async def story(net):
+        job, x = await net.ada.distribute(), np.ones(A.shape[0])
+        call = net.ada.perform(job, power, x, 300) if is_running else None
+        await asyncio.sleep(1)
+        if frozen_s:
+            net.ada.suffer("stall")
+        assert bool((await net.bob.jobs())[job.id].iterations) == is_running
+        await net.bob.cancel(job.id)
+        await asyncio.sleep(frozen_s)
+        net.ada.suffer("resume")
+        with pytest.raises(JobCancelledError, match=f"Job {job.id} was cancelled by bob@laptop"):
+            await (call or net.ada.perform(job, power, x, 3))
+        await asyncio.sleep(1)
+        assert not any(peer.node.worker.assignments for peer in net.peers)
+
+    play(story, links="latency=50ms")
+
+
+def test_a_job_is_listed_as_its_last_call_ended():
+    async def story(net):
+        jobs = [await net.ada.distribute() for _ in range(3)]
+        await net.ada.solve(jobs[0])
+        await net.ada.perform(jobs[1], solve, np.ones(A.shape[0]), preconditioner="none", maxiter=2)
+        interrupted = net.ada.perform(jobs[2], power, np.ones(A.shape[0]), 300)
+        await asyncio.sleep(1)
+        await net.ada.do(interrupted.cancel)
+        await net.ada.do(net.ada.node.close)
+        await asyncio.sleep(1)
+        listed = await net.bob.jobs()
+        assert [listed[job.id].state for job in jobs] == ["done", "failed", "cancelled"]
+
+    play(story, room=10, links="latency=50ms")
+
+
+def test_a_program_lists_jobs_in_a_simulation():
+    with peermv.simulate(3) as net:
+        with net.distribute(A) as D:
+            iterations = D.solve(np.ones(A.shape[0])).iterations
+            (job,) = net.jobs()
+            assert (job["state"], job["peers"], job["iterations"]) == ("running", 3, iterations)
+        assert [(one["job"], one["state"]) for one in net.jobs()] == [(job["job"], "done")]

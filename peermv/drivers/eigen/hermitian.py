@@ -84,7 +84,11 @@ async def _best_attempt(
         spec = attempts.pop(0)
         try:
             pairs, cause = await runs.run(
-                RunOrder("lobpcg", spec, inputs), {}, check, rtol, products=products
+                RunOrder("lobpcg", spec, inputs, has_fallback=bool(attempts)),
+                {},
+                check,
+                rtol,
+                products=products,
             )
         except PreconditionerError:
             continue

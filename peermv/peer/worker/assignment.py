@@ -20,6 +20,7 @@ from peermv.peer.worker.halo_transport import EpochTransport
 from peermv.peer.worker.holdings import Holdings, MissingFragmentError
 from peermv.peer.worker.products import answer_product
 from peermv.peer.worker.run import SolverRun
+from peermv.peer.worker.tenancy import Tenancy
 from peermv.peer.worker.worker_metrics import WorkerMetrics
 from peermv.preconditioners import preconditioner_named
 from peermv.preconditioners.descriptor import Demands, Form, Preconditioner, PreconditionerError
@@ -31,6 +32,7 @@ from peermv.protocol.shared_memory import Buffers
 from peermv.protocol.world import PeerId, World
 from peermv.solvers.own import OwnIterationError, StalledError
 from peermv.solvers.own_code import AllowedCode
+from peermv.solvers.state import State
 
 log = logging.getLogger("peermv")
 
@@ -63,7 +65,7 @@ class WorkerContext:
     machine: str
     may_compile: bool
     allowed: AllowedCode
-    free_bytes: Callable[[], int]
+    tenancy: Tenancy
     end: Callable[[str], None]
 
 
@@ -76,7 +78,7 @@ class Assignment:
         self._context = context
         self._world = world = context.world
         self._metrics = WorkerMetrics(world, coordinator, opening.trace, context.threads, context.may_compile)
-        self.holdings = Holdings(self._metrics, context.free_bytes)
+        self.holdings = Holdings(self._metrics, partial(context.tenancy.free_bytes, job))
         shaper = world.shaper(opening.emulated, opening.host) if opening.emulated and world.shaper else None
         self.channel = Channel(context.rpc, job, self, self._metrics, shaper)
         self._buffers = Buffers(self.channel.shared)
@@ -86,8 +88,13 @@ class Assignment:
         self._stand_in: LocalOperator | None = None  # what it was built from, if not the job's matrix
         self._last_run = self._reached = self._stopped_run = 0
         self._running: asyncio.Task[m.Finished] | None = None
+        self._state: State | None = None  # of the run under way
         self._requests: asyncio.Queue[Letter] = asyncio.Queue(MOST_QUEUED_REQUESTS)
         self._server = asyncio.create_task(self._serve())
+
+    @property
+    def iteration(self) -> int:
+        return self._reached if self._state is None else self._state.iteration
 
     def close(self) -> None:
         self._server.cancel()
@@ -155,8 +162,9 @@ class Assignment:
         held = [(key, holdings.held(key)) for key in holdings.fragments]
         clock_s, takes_code = self._world.clock(), context.allowed.any_code
         is_warm = self._world.compute.timed and numba_is_loaded()
+        room_bytes = 0 if context.tenancy.must_queue(self.channel.job) else holdings.room_bytes
         return m.Opened(
-            speed, context.threads, holdings.room_bytes, held, clock_s, context.machine, takes_code, is_warm
+            speed, context.threads, room_bytes, held, clock_s, context.machine, takes_code, is_warm
         )
 
     async def _echo(self, request: m.Echo, _: int) -> m.Echo:
@@ -297,7 +305,7 @@ class Assignment:
 
         assert self._transport is not None
         self._transport.introduce_partners()
-        self._last_run = request.run
+        self._last_run, self._state = request.run, run.state
         A.communicator.begin(request.run)
         running = self._running = asyncio.create_task(finish())
         with self.holdings.working(run.working_bytes):
@@ -306,7 +314,7 @@ class Assignment:
         if A.processor.timed and not is_kept and run.spec.form == Form.GENERAL:  # building leaves much behind
             asyncio.get_running_loop().call_later(RELEASE_AFTER_S, release_freed_memory, False)
         self._running, self._stopped_run = None, max(self._stopped_run, request.run)
-        self._reached = run.state.iteration
+        self._reached, self._state = run.state.iteration, None
         if running.cancelled():
             raise SupersededError
         return running.result()

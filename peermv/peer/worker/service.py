@@ -9,9 +9,10 @@ from peermv.heap import RELEASE_AFTER_S, release_freed_memory
 from peermv.kernels.cost import NUMBA_BYTES, SMALLEST_COMPILING_BYTES
 from peermv.peer.job_registry import JobRegistry
 from peermv.peer.worker.assignment import Assignment, WorkerContext
+from peermv.peer.worker.tenancy import Tenancy
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import LEASE_S, Loss
-from peermv.protocol.job_control import Cancel, JobIdentity, JobRecord
+from peermv.protocol.job_control import Cancel, Claim, JobIdentity, JobRecord, Tenants
 from peermv.protocol.messages import Done, Failure, Inquire, Open
 from peermv.protocol.rpc import NETWORK_CHANNEL, PeerLostError, RefusedError, Rpc
 from peermv.protocol.world import PeerId, World
@@ -48,21 +49,23 @@ class Worker:
         self._records: dict[str, JobRecord] = {}
         may_compile = memory_bytes >= SMALLEST_COMPILING_BYTES
         # The compiler counts too. Just below its threshold a peer must not offer more than just above it.
-        self._memory_bytes = max(
+        room_bytes = max(
             memory_bytes - NUMBA_BYTES, min(memory_bytes, SMALLEST_COMPILING_BYTES - NUMBA_BYTES)
         )
-        self._context = WorkerContext(
-            world, rpc, threads, machine, may_compile, allowed, self._free_bytes, self._end
-        )
+        tenancy = self._tenancy = Tenancy(room_bytes, world.clock)
+        self._context = WorkerContext(world, rpc, threads, machine, may_compile, allowed, tenancy, self._end)
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
 
     @property
     def reserved_bytes(self) -> int:
-        return sum(assignment.holdings.reserved_bytes for assignment in self.assignments.values())
+        return self._tenancy.held_bytes
 
-    def _free_bytes(self) -> int:
-        return max(0, self._memory_bytes - self.reserved_bytes)
+    def on_claim(self, source: PeerId, claim: Claim) -> Tenants | Failure:
+        if claim.job not in self.assignments or self.assignments[claim.job].coordinator != source:
+            return Failure("no job")
+        self._tenancy.claim(claim)
+        return self._tenancy.tenants()
 
     def on_unknown_job(self, source: PeerId, letter: Letter) -> None:
         opening, job = letter.message, letter.job
@@ -72,6 +75,7 @@ class Worker:
             self._rpc.delivery.introduce(opening.submitter)
             self._rpc.delivery.watch(source, WATCH_EVERY_S)
             assignment = self.assignments[job] = Assignment(self._context, job, source, opening)
+            self._tenancy.add(job, identity, lambda: assignment.holdings.reserved_bytes)
             self._inquiries[job] = asyncio.create_task(self._inquire(job, assignment))
             assignment.on_letter(source, letter)
         elif letter.call:
@@ -90,8 +94,14 @@ class Worker:
     def served(self) -> list[JobRecord]:
         """What a listing falls back on for a job whose coordinator doesn't answer."""
         return [
-            replace(self._records[job], activity="submitter silent", memory_bytes=one.holdings.reserved_bytes)
-            for job, one in self.assignments.items()
+            replace(
+                self._records[job],
+                state="waiting" if self._tenancy.waits(job) else "running",
+                activity="its submitter doesn't answer",
+                iterations=assignment.iteration,
+                memory_bytes=self._tenancy.held_by(job),
+            )
+            for job, assignment in self.assignments.items()
         ]
 
     def cancel(self, record: JobRecord) -> None:
@@ -122,9 +132,8 @@ class Worker:
         del self._expiries[job]
         if loss == "left" or not self._rpc.delivery.is_answering(self.assignments[job].coordinator):
             log.info("freed job %r: its submitter is gone", job)
-            self._registry.note_end(
-                replace(self._records[job], state="failed", reason="its submitter is gone")
-            )
+            record = replace(self._records[job], state="failed", reason="its submitter is gone")
+            self._registry.note_end(replace(record, iterations=self.assignments[job].iteration))
             self._end(job)
 
     async def _inquire(self, job: str, assignment: Assignment) -> None:
@@ -143,6 +152,7 @@ class Worker:
     def _end(self, job: str) -> None:
         assignment = self.assignments.pop(job)
         del self._records[job]
+        self._tenancy.remove(job)
         self._reprieve(job)
         self._inquiries.pop(job).cancel()
         self._rpc.delivery.unwatch(assignment.coordinator, WATCH_EVERY_S)
