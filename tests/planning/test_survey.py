@@ -8,6 +8,7 @@ import pytest
 import peermv
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.links import Host, LinkModel
+from peermv.matrices.row_source import RowsInMemory
 from peermv.simulator.cluster import SimulatedCluster
 
 MBIT = 125_000
@@ -22,7 +23,9 @@ def measure(submitter, peers):
     options = JobOptions(method="contiguous", products=1)
     setting = Setting("simulated", host_of=cluster.host_of)
     try:
-        job = cluster.run(cluster.submitter.submit(peermv.load("poisson2d:200"), options, setting))
+        job = cluster.run(
+            cluster.submitter.submit(RowsInMemory(peermv.load("poisson2d:200")), options, setting)
+        )
         return truth, job.network
     finally:
         cluster.close()
