@@ -9,7 +9,8 @@ RUN python -m compileall -q -x 'site-packages|lib2to3|/tests?/' \
 # A new named volume takes its owner and mode from the folder that it is mounted on.
 RUN groupadd --gid 10001 peermv \
     && useradd --uid 10001 --gid peermv --create-home --no-log-init peermv \
-    && install -d -o peermv -g peermv -m 750 /config/peermv /work
+    && install -d -o peermv -g peermv -m 750 /config/peermv /work \
+    && install -d -o peermv -g peermv -m 700 /store
 
 # The dependencies have a layer of their own, which a change to the code leaves alone.
 WORKDIR /src
@@ -26,7 +27,7 @@ RUN pip install --quiet --no-deps . \
     && chmod -R a+rX /opt/peermv /work
 
 # These folders serve any user id, since `run --user` gives one that has no home.
-ENV XDG_CONFIG_HOME=/config XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
+ENV XDG_CONFIG_HOME=/config XDG_DATA_HOME=/store XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /work
 CMD ["peermv", "--help"]

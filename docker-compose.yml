@@ -15,6 +15,10 @@ services:
   peer:
     <<: *member
     build: .
+    volumes: &keeping
+      - token:/config/peermv
+      # Detached jobs. Each peer locks a folder of its own there.
+      - store:/store
     command: peermv peer --listen 0.0.0.0:7700 --join peer:7700 --threads 1 --quiet
 
   # Runs a demo solve on all the peers, and ends with its status.
@@ -38,9 +42,11 @@ services:
   gateway:
     <<: *member
     profiles: [publish]
+    volumes: *keeping
     command: peermv peer --listen 0.0.0.0:7700 --join peer:7700 --threads 1
     ports:
       - "${PEERMV_PUBLISH:-7700}:7700"
 
 volumes:
   token:
+  store:

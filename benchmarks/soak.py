@@ -1,5 +1,6 @@
 """Seeded fault schedules in the simulator. Every one must end in a right answer.
 
+One seed in 3 has a detached job, and strikes its coordinator, its standby, the submitter or all peers.
 One seed in 50 instead cuts a network of up to 256 peers, and bounds the messages and memory of its healing.
 
 python benchmarks/soak.py                 2,000 schedules
@@ -12,28 +13,33 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from tests.recovery.detached_schedules import run_detached_schedule
 from tests.recovery.healing import run_healing
 from tests.recovery.schedules import run_schedule
 
 HEALING_EVERY = 50
+DETACHED_EVERY = 3
 
 
-def run_seed(seed, describe=lambda text: None):
-    if seed % HEALING_EVERY < HEALING_EVERY - 1:
-        return run_schedule(seed, describe)
+def run_seed(seed, detached_only, describe=lambda text: None):
+    if detached_only or seed % HEALING_EVERY < HEALING_EVERY - 1:
+        is_detached = detached_only or seed % DETACHED_EVERY == 0
+        return (run_detached_schedule if is_detached else run_schedule)(seed, describe)
     describe(run_healing(seed, describe))
     return {"faults": 2, "recoveries": 0, "rebalances": 0}
 
 
-def attempt(seed):
+def attempt(detached_only, seed):
     try:
-        return run_seed(seed)
+        return run_seed(seed, detached_only)
     except Exception as error:
-        print(f"FAILED, replay with `python benchmarks/soak.py --seed {seed}`: {error!r}", flush=True)
+        options = f"--seed {seed}{' --detached' * detached_only}"
+        print(f"FAILED, replay with `python benchmarks/soak.py {options}`: {error!r}", flush=True)
         return None
 
 
@@ -42,21 +48,24 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--detached", action="store_true", help="only detached jobs")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     if options.seed is not None:
         logging.basicConfig(level=logging.INFO, format="%(message)s")
-        print(run_seed(options.seed, describe=print))
+        print(run_seed(options.seed, options.detached, describe=print))
         return 0
     started_s = time.monotonic()
     with ProcessPoolExecutor(options.processes, initializer=logging.disable) as pool:
-        outcomes = list(pool.map(attempt, range(options.first, options.first + options.count), chunksize=5))
+        seeds = range(options.first, options.first + options.count)
+        outcomes = list(pool.map(partial(attempt, options.detached), seeds, chunksize=5))
     passed = [outcome for outcome in outcomes if outcome]
     print(
         f"{len(passed)} passed, {len(outcomes) - len(passed)} failed "
         f"in {time.monotonic() - started_s:.0f} s, "
         f"with {sum(one['faults'] for one in passed):,} fault events, "
-        f"{sum(one['recoveries'] for one in passed):,} recoveries "
+        f"{sum(one['recoveries'] for one in passed):,} recoveries, "
+        f"{sum(one.get('takeovers', 0) for one in passed):,} takeovers "
         f"and {sum(one['rebalances'] for one in passed):,} rebalances"
     )
     return len(passed) < len(outcomes)

@@ -5,6 +5,7 @@ TYPE_CHECKING = False  # importing `typing` would lengthen the moment in which C
 if TYPE_CHECKING:
     from peermv.client.connect import join, listen, local
     from peermv.client.dask_peers import on_dask
+    from peermv.client.detached import DetachedJob
     from peermv.client.matrix import DistributedMatrix
     from peermv.client.network import Network, Peer
     from peermv.client.simulation import simulate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "DetachedJob",
     "DistributedMatrix",
     "EigenResult",
     "Error",
@@ -52,6 +54,7 @@ __all__ = [
 _HOMES = {
     "client.connect": ("join", "listen", "local"),
     "client.dask_peers": ("on_dask",),
+    "client.detached": ("DetachedJob",),
     "client.matrix": ("DistributedMatrix",),
     "client.network": ("Network", "Peer"),
     "client.simulation": ("simulate",),

@@ -17,10 +17,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def token(monkeypatch, tmp_path):
-    """A new token in the environment, and a config folder that isn't the user's."""
+    """A new token in the environment, and folders for it and for stores that aren't the user's."""
     secret = Token.generate()
     monkeypatch.setenv("PEERMV_TOKEN", secret.reveal())
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.delenv("PEERMV_NETWORK", raising=False)
     return secret
 

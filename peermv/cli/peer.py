@@ -3,10 +3,12 @@
 import logging
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from peermv.cli.guard import Writes
 from peermv.cli.options import Advertise, Threads, TokenFile, seconds
 from peermv.errors import InputError
 from peermv.machine import thread_environment, usable_cores
@@ -45,6 +47,18 @@ def peer(
             help="Let jobs run this module's iterations here. It may be given several times.",
         ),
     ] = None,
+    store: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep detached jobs here. By default in the user's folder for data."),
+        Writes(),
+    ] = None,
+    disk: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="The most that they may take, such as 50GB, or 0 for none. By default half the free space.",
+        ),
+    ] = None,
     token_file: TokenFile = None,
     quiet: Annotated[
         bool, Option("--quiet", help="Don't log the joins and losses of other members.")
@@ -63,6 +77,9 @@ def peer(
     from peermv.client.serving import serve
     from peermv.heap import hoard_no_memory, share_one_heap
     from peermv.links import parse_bytes
+    from peermv.peer.keeper.service import Storage
+    from peermv.peer.keeper.shelves import store_folder
+    from peermv.peer.keeper.store import Store
     from peermv.protocol.addresses import DEFAULT_PORT, is_loopback
     from peermv.protocol.token import find_token
     from peermv.solvers.own_code import AllowedCode
@@ -77,8 +94,11 @@ def peer(
     modules = [name.strip().removesuffix(".py") for option in allow or [] for name in option.split(",")]
     if modules:
         sys.path.append(os.getcwd())  # noqa: PTH109  (an installed command doesn't look here, as `python` does)
-    offer, timeout_s = Offer(True, threads, memory_bytes, AllowedCode(modules)), seconds(timeout, "--timeout")
+    allowed, timeout_s = AllowedCode(modules), seconds(timeout, "--timeout")
+    disk_bytes = None if disk is None else 0 if disk.strip() == "0" else int(parse_bytes(disk, "--disk"))
     token = find_token(token_file, create=not members)
+    storage = None if disk_bytes == 0 else Storage(Store(store_folder(store, token), disk_bytes))
+    offer = Offer(True, threads, memory_bytes, allowed, storage)
 
     def on_ready(node: "Node") -> None:
         address = node.member.address or node.world.transport.address
@@ -88,6 +108,8 @@ def peer(
             log.info(
                 "it listens on loopback, so other machines reach it through a relay; --listen :0 avoids that"
             )
+        if storage:
+            log.info("it keeps detached jobs in %s", storage.store.path)
         log.info("peer %s is ready on %s; other members: %d", node.id, address, len(node.membership.others()))
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
@@ -41,17 +42,23 @@ def main() -> None:
     if sys.platform != "win32":  # the parent held them back while this interpreter started
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [*PARENTS_SIGNALS, signal.SIGTERM])
     with asyncio.Runner(loop_factory=PreciseLoop) as runner:
-        runner.run(_serve(json.loads(line)))
+        runner.run(_serve(json.loads(line), folder))
 
 
-async def _serve(orders: dict[str, Any]) -> None:
+async def _serve(orders: dict[str, Any], folder: str) -> None:
     from peermv.client.nodes import Offer, start_node
     from peermv.client.serving import until_terminated
+    from peermv.coordinator.options import Setting
+    from peermv.links import LOCAL
+    from peermv.peer.keeper.service import Storage
+    from peermv.peer.keeper.store import Store
     from peermv.protocol.token import Token
     from peermv.solvers.own_code import AllowedCode
 
     token = Token.parse(orders["token"]) if orders["token"] else None
-    offer = Offer(True, orders["threads"], orders["memory_bytes"], AllowedCode(any_code=True))
+    setting = Setting(network=LOCAL, shares_cores=True)
+    storage = Storage(Store(Path(folder) / "store"), setting) if folder else None
+    offer = Offer(True, orders["threads"], orders["memory_bytes"], AllowedCode(any_code=True), storage)
     node = start_node(orders["listen"], token, offer)
     await node.join([orders["join"]], timeout_s=float("inf"))
     await until_terminated()

@@ -5,21 +5,28 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES, FORMATS
 from peermv.client.bridge import Bridge, Call
+from peermv.client.collection import find_detached
+from peermv.client.detached import DetachedJob
 from peermv.client.matrix import DistributedMatrix
+from peermv.client.submission import Order, submit_detached
 from peermv.coordinator.options import JobOptions, Setting
+from peermv.drivers.kinds import KINDS
 from peermv.errors import InputError, require_choice
 from peermv.matrices import source_of
+from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Method
 from peermv.peer.job_control import job_report, list_jobs
 from peermv.peer.node import Node
 from peermv.preconditioners import PRECONDITIONERS
+
+_OF_DISTRIBUTE = ("method", "format", "products", "fragments", "exchange", "seed")
 
 
 @dataclass(frozen=True)
@@ -38,10 +45,14 @@ class Network:
 
     def __init__(self, bridge: Bridge, node: Node, setting: Setting, cleanup: ExitStack) -> None:
         self._bridge = bridge
-        self._node = node
+        self._first_node = node
         self._setting = setting
         self._cleanup = cleanup
         self._finalizer = weakref.finalize(self, _shut_down, cleanup, os.getpid())
+
+    @property
+    def _node(self) -> Node:
+        return self._first_node
 
     @property
     def address(self) -> str | None:
@@ -100,16 +111,8 @@ class Network:
 
         >>> D = net.distribute(A, products=10_000)
         """
-        options = JobOptions(
-            method=AUTO if is_auto(method) else method,
-            format=require_choice("format", format, (AUTO, *FORMATS)),
-            exchange=require_choice("exchange", exchange, EXCHANGES),
-            products=whole_number("products", products, least=1),
-            fragments=fragments,
-            seed=whole_number("seed", seed),
-            solving=solving,
-            preconditioner=require_choice("preconditioner", preconditioner, (AUTO, *PRECONDITIONERS)),
-            trace=trace,
+        options = _checked(
+            JobOptions(method, format, exchange, products, fragments, seed, solving, preconditioner, trace)
         )
         if progress is not None and not callable(progress):
             raise InputError("progress must be a function that takes a stage's name and a share.")
@@ -123,9 +126,9 @@ class Network:
             if progress is not None:
                 call.hand_back(partial(progress, stage, share))
 
-        source = source_of(A, copy=True, progress=on_read)  # a recovery must send what was first sent
-        if not all(source.shape):
-            raise InputError(f"A {source.shape[0]} × {source.shape[1]} matrix has nothing to distribute.")
+        source = _filled(
+            source_of(A, copy=True, progress=on_read)
+        )  # a recovery must send what was first sent
 
         async def submit() -> DistributedMatrix:
             """Wrapped at once, so that the job is freed if an interrupt leaves it unclaimed."""
@@ -133,6 +136,37 @@ class Network:
             return DistributedMatrix(self, self._bridge, job)
 
         return call.run(submit)
+
+    def submit(self, kind: str, A: Any, /, **arguments: Any) -> DetachedJob:
+        """Hand a job to the network. It returns once two members have it on disk, or the only one has.
+
+        Args:
+            kind: "solve", "eigen", "pagerank", "run", or "multiply" with `x` and `power`.
+            A: All that `distribute` takes.
+            arguments: Those of that call on a distributed matrix, by name. `method`, `format`, `products`,
+                `fragments`, `exchange` and `seed` go to `distribute`.
+
+        >>> job_id = net.submit("solve", A, b=b, rtol=1e-10).id
+        """
+        return self._submit(kind, A, arguments, {})
+
+    def _submit(self, kind: str, A: Any, arguments: dict[str, Any], notes: dict[str, Any]) -> DetachedJob:
+        kind = require_choice("kind of job", kind, KINDS)
+        chosen = {name: arguments.pop(name) for name in _OF_DISTRIBUTE if name in arguments}
+        if kind == "solve":
+            chosen["preconditioner"] = arguments.get("preconditioner", AUTO)
+        options = _checked(JobOptions(**chosen, solving=kind == "solve"))
+        order = Order(kind, _filled(source_of(A, copy=False)), options, arguments, notes)
+        kept = self._bridge.run(lambda: submit_detached(self._node, self._setting, order))
+        return DetachedJob(self._bridge, lambda: self._node, kept.manifest, kept.copies)
+
+    def job(self, job_id: str, /) -> DetachedJob:
+        """The detached job with the id `job_id`, or enough of its start, whoever submitted it.
+
+        >>> x = net.job("3f9a1c").result().x
+        """
+        manifest = self._bridge.run(lambda: find_detached(self._node, job_id))
+        return DetachedJob(self._bridge, lambda: self._node, manifest)
 
     def on_close(self, function: Callable[[], object]) -> None:
         """Have `function` called when the network closes.
@@ -157,6 +191,24 @@ class Network:
     def __repr__(self) -> str:
         state = f"{len(self._node.membership.roster.alive)} peers" if self._finalizer.alive else "closed"
         return f"<peermv.Network: {self._setting.world}, {state}>"
+
+
+def _checked(options: JobOptions) -> JobOptions:
+    return replace(
+        options,
+        method=AUTO if is_auto(options.method) else options.method,
+        format=require_choice("format", options.format, (AUTO, *FORMATS)),
+        exchange=require_choice("exchange", options.exchange, EXCHANGES),
+        products=whole_number("products", options.products, least=1),
+        seed=whole_number("seed", options.seed),
+        preconditioner=require_choice("preconditioner", options.preconditioner, (AUTO, *PRECONDITIONERS)),
+    )
+
+
+def _filled(source: RowSource) -> RowSource:
+    if not all(source.shape):
+        raise InputError(f"A {source.shape[0]} × {source.shape[1]} matrix has nothing to distribute.")
+    return source
 
 
 def _shut_down(cleanup: ExitStack, owner_pid: int) -> None:

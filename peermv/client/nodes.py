@@ -15,6 +15,7 @@ from peermv.errors import InputError
 from peermv.links import LinkModel
 from peermv.machine import machine_name, memory_limit_bytes, usable_cores
 from peermv.peer.compute import RealCompute
+from peermv.peer.keeper.service import Storage
 from peermv.peer.membership.joining import RETRY_AFTER_S, unreachable
 from peermv.peer.node import Node, PeerSettings
 from peermv.protocol import addresses
@@ -35,6 +36,7 @@ class Offer:
     threads: int | None = None
     memory_bytes: int | None = None
     allowed: AllowedCode = field(default_factory=AllowedCode)
+    storage: Storage | None = None  # for detached jobs
 
 
 def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | None = None) -> Node:
@@ -54,6 +56,7 @@ def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | 
         advertise=advertise,
         machine=machine_name(),
         allowed=offer.allowed,
+        storage=offer.storage,
         user=_user_name(),
     )
     node = Node(World(transport, RealCompute(), time.perf_counter, random.Random(), _emulated_link), settings)

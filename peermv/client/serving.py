@@ -53,6 +53,7 @@ async def serve(
             await asyncio.wait([entering, terminated], return_when=asyncio.FIRST_COMPLETED)
         if entering.done():
             entering.result()
+            started[0].detached.resume()
             on_ready(started[0])
             await terminated
     finally:

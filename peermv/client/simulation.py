@@ -15,6 +15,7 @@ from peermv.client.network import Network
 from peermv.coordinator.options import Setting
 from peermv.errors import InputError
 from peermv.links import parse_network
+from peermv.peer.node import Node
 from peermv.simulator.cluster import SimulatedCluster
 from peermv.simulator.fault_text import parse_faults
 from peermv.solvers.interrupts import interrupt_slice
@@ -48,7 +49,21 @@ def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: F
     cluster, bridge, cleanup = engine.cluster, Bridge(engine), ExitStack()
     cleanup.callback(bridge.close)
     setting = Setting("simulated", links, host_of=cluster.host_of, on_computing=cluster.start_faults)
-    return Network(bridge, cluster.submitter, setting, cleanup)
+    return _SimulatedNetwork(bridge, cluster, setting, cleanup)
+
+
+class _SimulatedNetwork(Network):
+    """Its program outlives a crash of the submitter, and goes on with the next."""
+
+    def __init__(
+        self, bridge: Bridge, cluster: SimulatedCluster, setting: Setting, cleanup: ExitStack
+    ) -> None:
+        super().__init__(bridge, cluster.submitter, setting, cleanup)
+        self._cluster = cluster
+
+    @property
+    def _node(self) -> Node:
+        return self._cluster.submitter if self._cluster.nodes else self._first_node
 
 
 class _SimulationThread:

@@ -22,7 +22,7 @@ from peermv.coordinator.survey import Survey
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError, JobCancelledError, JobError
-from peermv.kernels.cost import product_seconds
+from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.links import LinkModel, format_bytes, format_seconds
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
@@ -37,7 +37,7 @@ from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import JobRecord, JobState
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel
 from peermv.protocol.world import PeerId
-from peermv.solvers.state import State
+from peermv.solvers.state import SavedState, State
 
 log = logging.getLogger("peermv")
 
@@ -66,7 +66,9 @@ class Job:
         self._metrics = metrics = JobMetrics(world.clock, options.trace)
         shaper = world.shaper(setting.emulated, 0) if setting.emulated and world.shaper else None
         watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
-        self._channel = channel = Channel(site.rpc, job_id, self, metrics, shaper, watch_every_s)
+        self._channel = channel = Channel(
+            site.rpc, job_id, self, metrics, shaper, watch_every_s, coordinates=True
+        )
         channel.scratch = source.scratch
         self._pool = pool = WorkerPool(site, setting, channel, options.trace)
         self._admission = admission = Admission(job_id, site, pool)
@@ -243,6 +245,15 @@ class Job:
                 raise
         await self._assign(*admitted)
         return await self._supervisor.iterate(order, state, self.progress)
+
+    async def last_checkpoint(self) -> SavedState | None:
+        """Of the run that is under way, if one is."""
+        if (snapshot := self._supervisor.checkpoint) is None:
+            return None
+        # Workers use shared memory again for a later checkpoint, so that must be read at once.
+        if self._channel.shared is not None:
+            return snapshot.whole
+        return await self.compute(vector_seconds(snapshot.size_bytes // 8, 2), lambda: snapshot.whole)
 
     @property
     def loading_share(self) -> float:

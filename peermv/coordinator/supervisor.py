@@ -74,6 +74,10 @@ class Supervisor:
             object, tuple[int, int]
         ] = {}  # all workers hold it: its run and version
 
+    @property
+    def checkpoint(self) -> Snapshot | None:
+        return getattr(self, "_snapshot", None)
+
     def on_progress(self, _: PeerId, message: Progress) -> None:
         if self._stretch and message.run == self._stretch.number:
             self._stretch.progress.record(message.iterations, message.residuals)

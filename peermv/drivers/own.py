@@ -3,24 +3,26 @@
 import builtins
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import scipy.sparse
 
-from peermv.arrays import Array
+from peermv.arrays import Array, Csr
 from peermv.coordinator.job import Job
-from peermv.coordinator.run_order import RunOrder
+from peermv.coordinator.run_order import Outcome, RunOrder
+from peermv.drivers.runner import Runner
 from peermv.errors import InputError, IterationError, JobError
 from peermv.linalg.plain_data import NotPlainError
 from peermv.matrices import as_csr
 from peermv.solvers.descriptor import MAX_ITERATIONS
 from peermv.solvers.own import MATRIX_PREFIX, OwnIterationError, OwnSpec
 from peermv.solvers.own_code import Function, named, pickled
-from peermv.solvers.state import State
+from peermv.solvers.state import SavedState, State
 
 LONGEST_NAME = 200
 
@@ -46,11 +48,46 @@ async def run_own(
     parameters: dict[str, Any],
     most_iterations: int = MAX_ITERATIONS,
 ) -> RunResult:
-    if job.options.exchange != "direct":
-        raise InputError(
-            f"Your own iteration needs the exchange direct, and this job's is {job.options.exchange}."
-        )
-    shape, parameters = job.summary.shape, dict(parameters)
+    exchange, shape = job.options.exchange, job.summary.shape
+    order, start = _checked_order(shape, exchange, job.takes_code, function, state, parameters)
+    spec = msgspec.structs.replace(order.spec, last_iteration=most_iterations)
+    return await _run(job.iterate, replace(order, spec=spec), start)
+
+
+def stored_run(
+    shape: tuple[int, int],
+    exchange: str,
+    takes_code: bool,
+    /,
+    function: Any = None,
+    state: Any = None,
+    **parameters: Any,
+) -> dict[str, Any]:
+    """The arguments of `run_stored`. The coordinator passes the function on, and never loads it."""
+    order, start = _checked_order(shape, exchange, takes_code, function, state, parameters)
+    return {
+        "spec": msgspec.to_builtins(order.spec, builtin_types=[bytes]),
+        "state": msgspec.structs.asdict(start.saved()),
+        "matrices": dict(order.matrices),
+    }
+
+
+async def run_stored(runner: Runner, spec: Any, state: dict[str, Any], matrices: dict[str, Csr]) -> RunResult:
+    order = RunOrder("own", msgspec.convert(spec, OwnSpec), matrices=matrices)
+    return await _run(runner.iterate, order, State.of(SavedState(**state)))
+
+
+def _checked_order(
+    shape: tuple[int, int],
+    exchange: str,
+    takes_code: bool,
+    function: Function,
+    state: Any,
+    parameters: dict[str, Any],
+) -> tuple[RunOrder, State]:
+    if exchange != "direct":
+        raise InputError(f"Your own iteration needs the exchange direct, and this job's is {exchange}.")
+    parameters = dict(parameters)
     _require_iteration(function, parameters)
     start = _checked_state(state, shape)
     matrices = {
@@ -61,10 +98,15 @@ async def run_own(
     numbers = sum(
         one.nbytes / 8 / len(one) for one in start.values() if isinstance(one, np.ndarray) and one.ndim
     )
-    call = (pickled if job.takes_code else named)(function, parameters)
-    spec = OwnSpec(call=call, vectors=max(1, math.ceil(numbers)), last_iteration=most_iterations)
+    call = (pickled if takes_code else named)(function, parameters)
+    return RunOrder("own", OwnSpec(call=call, vectors=max(1, math.ceil(numbers))), matrices=matrices), start
+
+
+async def _run(
+    iterate: Callable[[RunOrder, State], Awaitable[Outcome]], order: RunOrder, start: State
+) -> RunResult:
     try:
-        outcome = await job.iterate(RunOrder("own", spec, matrices=matrices), start)
+        outcome = await iterate(order, start)
     except OwnIterationError as failure:
         raise _as_raised(str(failure)) from None
     if outcome.abandoned:

@@ -13,6 +13,8 @@ from peermv.coordinator.options import JobOptions, Setting, Site
 from peermv.coordinator.upload import OnStage
 from peermv.matrices.row_source import RowSource
 from peermv.peer.job_registry import JobRegistry
+from peermv.peer.keeper.requests import DetachedRequests
+from peermv.peer.keeper.service import KeeperService, Storage
 from peermv.peer.membership.gossip import Membership
 from peermv.peer.membership.joining import Joiner
 from peermv.peer.own_jobs import OwnJobs
@@ -21,6 +23,7 @@ from peermv.protocol import messages as m
 from peermv.protocol.addresses import is_wildcard
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
+from peermv.protocol.detached import FindCopies, Keep, Read
 from peermv.protocol.echoes import EchoTimer
 from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import Cancel, Claim, Ended, JobIdentity, JobList, JobRecord, ListJobs
@@ -46,6 +49,7 @@ class PeerSettings:
     machine: str = ""
     allowed: AllowedCode = field(default_factory=AllowedCode)
     user: str = "user"
+    storage: Storage | None = None  # for detached jobs
 
     @property
     def owner(self) -> str:
@@ -84,10 +88,24 @@ class Node:
         self.membership = Membership(own, world, self.channel, delivery, self.worker.on_lost)
         self.joiner = Joiner(world, self.membership, self.channel, delivery, bool(settings.advertise))
         delivery.directory = self.membership
+        self.keeper = (
+            None
+            if settings.storage is None
+            else KeeperService(
+                *(settings.storage, world, self.channel, delivery, self.membership, self.submit),
+                *(settings.machine, self.registry),
+            )
+        )
+        self.detached = DetachedRequests(
+            self.keeper, self.registry, settings.memory_bytes, settings.machine, settings.allowed.any_code
+        )
         self._requests: dict[type, Callable[[PeerId, Any], Awaitable[m.Message]]] = {
             m.Join: self.joiner.welcome,
             m.Measure: self._measure,
             m.Describe: self._describe,
+            FindCopies: self.detached.find,
+            Keep: self.detached.keep,
+            Read: self.detached.read,
         }
         self._at_once: dict[type, Callable[[PeerId, Any], m.Message]] = {
             ListJobs: lambda *_: self.job_list(),
@@ -133,13 +151,14 @@ class Node:
     ) -> Job:
         """Cut the matrix and place its fragments on the other members.
 
-        `identity` is that of a job which this node only coordinates for someone else.
+        `identity` is that of a job which this node only coordinates for someone else, and works on too.
         """
         self.world.transport.require_room(len(self.workers()))
+        workers = self.workers if identity is None else lambda: [self.member, *self.workers()]
         job_id = f"{self.world.rng.getrandbits(48):012x}"
         identity = identity or JobIdentity(job_id, self.settings.owner, self.id)
         site = Site(
-            *(self.world, self.rpc, self.membership, self.workers),
+            *(self.world, self.rpc, self.membership, workers),
             on_closed=partial(self._on_closed, job_id),
             identity=identity,
             rows=source.shape[0],
@@ -181,6 +200,7 @@ class Node:
 
     async def close(self) -> None:
         """Leave: the others are told, so they needn't wait out a silence."""
+        await self.detached.close()
         self.close_jobs()
         self.worker.close()
         for task in self._tasks:

@@ -10,6 +10,7 @@ from peermv.linalg.halo_plan import HaloPlan
 from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
+from peermv.protocol.detached import DetachedMessage
 from peermv.protocol.fields import Amount, Name
 from peermv.protocol.job_control import JobControlMessage, JobIdentity
 from peermv.solvers.state import SavedState
@@ -392,6 +393,7 @@ Message: TypeAlias = (
     | Finished
     | Stop
     | JobControlMessage
+    | DetachedMessage
 )
 
 

@@ -3,23 +3,34 @@
 import asyncio
 import contextlib
 import contextvars
+import dataclasses
 import gc
+import secrets
+import shutil
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
+import msgspec
+
+from peermv.coordinator.options import Setting
 from peermv.errors import NetworkError
 from peermv.links import LinkModel
+from peermv.peer.keeper.service import Storage
+from peermv.peer.keeper.store import Store
 from peermv.peer.node import Node, PeerSettings
 from peermv.protocol.world import PeerId
+from peermv.scratch import scratch_folder
 from peermv.simulator.faults import FaultEvent, Faults
-from peermv.simulator.hosts import Hosts
+from peermv.simulator.hosts import Hosts, SimulatedHost
 from peermv.simulator.loop import VirtualLoop
 from peermv.solvers.own_code import AllowedCode
 
 T = TypeVar("T")
 
 MEMORY_BYTES = 16 * 10**9  # that each simulated peer accepts
+DISK_BYTES = 4 * 10**9  # for its detached jobs
 REJOIN_DELAY_S = 5.0
+RETURN_WITHIN_S = 60.0
 ALLOCATIONS_A_COLLECTION = 100_000
 
 
@@ -36,11 +47,24 @@ class SimulatedCluster:
         self.nodes: list[Node] = []  # by host number, the crashed ones too
         self.applied: list[FaultEvent] = []
         self._host_numbers: dict[PeerId, int] = {}
+        self._network = network
+        self._disks = (
+            scratch_folder() / f"peermv-simulation-{secrets.token_hex(8)}"
+        )  # made with the first job
+        self._stores: dict[int, Store] = {}
+        self._returning: asyncio.Task[None] | None = None
         self.loop.run_until_complete(self._form(peers))
-        self.submitter = self.nodes[0]
+
+    @property
+    def submitter(self) -> Node:
+        """One that crashes is replaced at once, as by a user who comes back for a detached job."""
+        return self.nodes[0]
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run `coroutine` on the submitter's host until it ends."""
+        if returning := self._returning:
+            self._returning = None
+            self.loop.run_until_complete(asyncio.wait([returning], timeout=RETURN_WITHIN_S))
         task = self.loop.create_task(coroutine, context=self.hosts[0].process.context.copy())
         with _rare_collections():
             result: T = self.loop.run_until_complete(task)
@@ -60,13 +84,35 @@ class SimulatedCluster:
         self.applied.append(event)
         if event.kind == "join":
             for _ in event.peers:
-                host = self.hosts.add()
-                self.loop.create_task(self._arrive(host.transport.host), context=host.process.context.copy())
+                self._arrive(self.hosts.add(), entries=[0])
+        elif event.kind == "crash" and 0 in event.peers:
+            self.hosts.apply(dataclasses.replace(event, peers=tuple(filter(None, event.peers))))
+            self._crash_submitter()
         else:
             self.hosts.apply(event)
 
+    def restart(self, number: int) -> asyncio.Task[None]:
+        """Start a new peer, with the old one's store, on a host that has crashed."""
+        if store := self._stores.get(number):
+            store.close()
+        return self._arrive(
+            self.hosts.reboot(number), [one for one in range(len(self.nodes)) if one != number]
+        )
+
+    def _crash_submitter(self) -> None:
+        """Nothing more leaves it, but its code runs on, so that the user's call ends with an error."""
+        host = self.hosts[0]
+        host.transport.crash()
+        for job in list(self.submitter.jobs.values()):
+            host.process.context.run(job.cancel, "because its submitter crashed")
+        self.loop.create_task(self.submitter.close(), context=host.process.context.copy())
+        self._returning = self.restart(0)
+
     def close(self) -> None:
         self.loop.close()
+        for store in self._stores.values():
+            store.close()
+        shutil.rmtree(self._disks, ignore_errors=True)
         self.nodes.clear()
 
     async def _form(self, peers: int) -> None:
@@ -84,20 +130,30 @@ class SimulatedCluster:
             memory_bytes=MEMORY_BYTES,
             hostname=f"host-{number}",
             pid=0,
+            storage=self._storage(number) if number else None,
         )
         node = Node(self.hosts[number].world, settings)
         node.start()
-        self.nodes.append(node)
+        self.nodes[number : number + 1] = [node]
         self._host_numbers[node.id] = number
         return node
 
-    async def _arrive(self, number: int) -> None:
-        node = self._start_node(number)
-        while True:
-            with contextlib.suppress(NetworkError):  # the submitter may be cut off just now
-                await node.join([self.hosts[0].transport.address])
-                return
-            await asyncio.sleep(REJOIN_DELAY_S)
+    def _storage(self, number: int) -> Storage:
+        links = msgspec.structs.replace(self._network, submitter=self._network.host(number))
+        setting = Setting("simulated", links, host_of=self.host_of, on_computing=self.start_faults)
+        store = self._stores[number] = Store(self._disks / str(number), DISK_BYTES)
+        return Storage(store, setting, self.loop.time)
+
+    def _arrive(self, host: SimulatedHost, entries: list[int]) -> asyncio.Task[None]:
+        async def join() -> None:
+            node = self._start_node(host.transport.host)
+            while True:
+                with contextlib.suppress(NetworkError):  # the others may be cut off just now
+                    await node.join([self.hosts[entry].transport.address for entry in entries])
+                    return node.detached.resume()
+                await asyncio.sleep(REJOIN_DELAY_S)
+
+        return self.loop.create_task(join(), context=host.process.context.copy())
 
     def _await_next(self, events: Iterator[FaultEvent], start_s: float) -> None:
         def strike(event: FaultEvent) -> None:

@@ -117,7 +117,7 @@ def _incident(event: _EventKeys) -> Incident:
         (() in (peers, others), "has an empty list of peers. Name some, or leave the list out"),
         (min((*(peers or ()), *(others or ()), 0)) < 0, "names a negative peer. Peers count from 1"),
         (kind == "join" and peers is not None, "takes a count. Newcomers get the next free numbers"),
-        (not of_links and 0 in (peers or ()), "can't strike the submitter. Peers count from 1"),
+        (kind == "stall" and 0 in (peers or ()), "can't strike the submitter. Peers count from 1"),
         (not of_links and others is not None, "takes no 'from'. Only a cut or a disconnect does"),
         (bool(set(peers or ()) & set(others or ())), "has the same peer on both sides. Keep it on one"),
         (kind not in LASTING_KINDS and event.duration is not None, "takes no 'for'. A stall or a cut does"),

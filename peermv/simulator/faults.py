@@ -72,8 +72,8 @@ class Faults:
 
     @property
     def needs_simulation(self) -> bool:
-        """Whether anything happens to links. Real processes can only be killed, suspended and started."""
-        return any(incident.kind not in ("crash", "stall", "join") for incident in self.script)
+        """Real peers can only be killed, suspended and started, and their submitter is the user's program."""
+        return any(one.kind not in ("crash", "stall", "join") or 0 in one.peers for one in self.script)
 
     def check(self, peers: int) -> None:
         """Refuse a script that names, or counts on, more peers than there are by then."""
@@ -130,7 +130,7 @@ class _Timeline:
         else:
             peers = tuple(sorted(self._rng.sample(list(self._alive), min(incident.count, len(self._alive)))))
         if action == "crash":
-            for peer in peers:
+            for peer in filter(None, peers):  # a new submitter takes the place of one that crashes
                 del self._alive[peer]
         event = FaultEvent(incident.at_s, action, peers, incident.others, direction)
         if incident.duration_s < math.inf:

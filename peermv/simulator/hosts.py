@@ -34,12 +34,20 @@ class Hosts:
         return self._hosts[number]
 
     def add(self) -> SimulatedHost:
-        number, process = len(self._hosts), Process()
+        self._hosts.append(self._started(len(self._hosts), self._seed))
+        return self._hosts[-1]
+
+    def reboot(self, number: int) -> SimulatedHost:
+        """A new process on a host whose last one has crashed."""
+        self._hosts[number] = self._started(number, self._hosts[number].world.rng.getrandbits(64))
+        return self._hosts[number]
+
+    def _started(self, number: int, seed: int) -> SimulatedHost:
+        process = Process()
         compute = SimulatedCompute(self._loop, self._network.host(number).speed)
         transport = SimulatedTransport(number, self._fabric, self._directory, process, compute)
-        world = World(transport, compute, self._loop.time, random.Random(f"host {number} {self._seed}"))
-        self._hosts.append(SimulatedHost(process, transport, world))
-        return self._hosts[-1]
+        world = World(transport, compute, self._loop.time, random.Random(f"host {number} {seed}"))
+        return SimulatedHost(process, transport, world)
 
     def apply(self, event: FaultEvent) -> None:
         """Carry out any event but a join."""

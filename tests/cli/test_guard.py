@@ -22,7 +22,7 @@ SIMULATED = "--peers 2 --network lan --simulate"
 # Any other option that takes a text must be marked with Reads or Writes.
 NEVER_FILES = {
     *("format", "exchange", "fragments", "solver", "preconditioner", "which", "speeds", "assignments"),
-    *("join", "listen", "advertise", "timeout", "memory", "allow", "job"),
+    *("join", "listen", "advertise", "timeout", "memory", "disk", "allow", "job"),
 }
 
 

@@ -50,7 +50,7 @@ def test_a_file_says_the_same_as_words(tmp_path):
         ("crash 1", "KIND"),
         ("crash=3", "KIND"),
         ("crash 0 at 1s", "count from 1"),
-        ("crash submitter at 1s", "submitter"),
+        ("stall submitter at 1s", "submitter"),
         ("crash 1 at 1s for 2s", "no 'for'"),
         ("join peer 3 at 1s", "takes a count"),
         ("cut peer 1 from peer 1 at 1s", "both sides"),

@@ -54,6 +54,7 @@ class Worker:
         )
         tenancy = self._tenancy = Tenancy(room_bytes, world.clock)
         self._context = WorkerContext(world, rpc, threads, machine, may_compile, allowed, tenancy, self._end)
+        self._succeeded: set[str] = set()
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
 
@@ -72,6 +73,7 @@ class Worker:
         if isinstance(opening, Open) and letter.call and self._takes(source, job, opening):
             identity = opening.identity or JobIdentity(job, "", source)
             self._records[job] = JobRecord(identity.id, identity.owner, "running", source, rows=opening.rows)
+            self._note_successor(job)
             self._rpc.delivery.introduce(opening.submitter)
             self._rpc.delivery.watch(source, WATCH_EVERY_S)
             assignment = self.assignments[job] = Assignment(self._context, job, source, opening)
@@ -86,6 +88,14 @@ class Worker:
             self._tell_of_cancellation(source, cancelled)
             return False
         return self._works and len(self.assignments) < MOST_JOBS
+
+    def _note_successor(self, successor: str) -> None:
+        """A detached job has a new coordinator, so its fragments needn't wait for the last one's return."""
+        for job in [job for job in self.assignments if self._records[job].id == self._records[successor].id]:
+            if job in self._expiries:
+                self._end(job)
+            elif job != successor:
+                self._succeeded.add(job)
 
     def _tell_of_cancellation(self, coordinator: PeerId, record: JobRecord) -> None:
         """It may have been frozen or cut off when the others were told."""
@@ -115,7 +125,7 @@ class Worker:
             return
         loop = asyncio.get_running_loop()
         for job in [job for job, assignment in self.assignments.items() if assignment.coordinator == peer]:
-            due_s = loop.time() + KEEP_FOR_S[loss]
+            due_s = loop.time() + (0.0 if job in self._succeeded else KEEP_FOR_S[loss])
             if job not in self._expiries or due_s < self._expiries[job].when():
                 self._reprieve(job)
                 self._expiries[job] = loop.call_at(due_s, self._expire, job, loss)
@@ -133,7 +143,8 @@ class Worker:
         if loss == "left" or not self._rpc.delivery.is_answering(self.assignments[job].coordinator):
             log.info("freed job %r: its submitter is gone", job)
             record = replace(self._records[job], state="failed", reason="its submitter is gone")
-            self._registry.note_end(replace(record, iterations=self.assignments[job].iteration))
+            if record.id == job:  # or else it is detached, and goes on
+                self._registry.note_end(replace(record, iterations=self.assignments[job].iteration))
             self._end(job)
 
     async def _inquire(self, job: str, assignment: Assignment) -> None:
@@ -152,6 +163,7 @@ class Worker:
     def _end(self, job: str) -> None:
         assignment = self.assignments.pop(job)
         del self._records[job]
+        self._succeeded.discard(job)
         self._tenancy.remove(job)
         self._reprieve(job)
         self._inquiries.pop(job).cancel()

@@ -10,6 +10,7 @@ from peermv.protocol.world import PeerId, World
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
+_PARCELS = ("halo", "sum", "check")
 MOST_SPANS = 20_000  # a worker and job; the timeline shows the start of a longer one
 
 
@@ -53,7 +54,7 @@ class WorkerMetrics:
             self._spans.append((what, since_s, duration_s))
 
     def count_sent(self, peer: PeerId, kind: str, size_bytes: int) -> None:
-        if peer != self._coordinator:
+        if peer != self._coordinator or kind in _PARCELS:  # a detached job's coordinator is a worker too
             total_bytes, count = self._sent.get(kind, (0, 0))
             self._sent[kind] = total_bytes + size_bytes, count + 1
 

@@ -1,0 +1,193 @@
+"""Handing a job to the network: its checks, its files, and the keeper that takes it."""
+
+import asyncio
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import scipy.sparse
+
+from peermv.arrays import as_dense
+from peermv.checks import is_auto, whole_number
+from peermv.client.collection import raise_failure
+from peermv.client.vector_files import opened_if_named
+from peermv.coordinator.options import JobOptions, Setting
+from peermv.coordinator.worker_pool import PATIENCE_S
+from peermv.drivers.kinds import check_arguments
+from peermv.drivers.own import stored_run
+from peermv.errors import InputError, JobError
+from peermv.links import format_bytes
+from peermv.matrices.row_source import RowSource
+from peermv.partitioning import cut, owner_count
+from peermv.partitioning.methods import builtin_name
+from peermv.peer.keeper.bundles import pack
+from peermv.peer.keeper.store import MANIFEST_BYTES
+from peermv.peer.keeper.transfer import fetch_packed, find_copies
+from peermv.peer.node import Node
+from peermv.protocol.detached import Copies, Keep, Kept, Manifest
+from peermv.protocol.rpc import PeerLostError, RefusedError
+from peermv.protocol.world import PeerId
+
+log = logging.getLogger("peermv")
+
+LOOK_AGAIN_S = 1.0
+REPORT_BYTES = 2**14
+_OF_FILES = {"b", "x", "x0", "modes"}  # arguments that may name one
+MAKE_ROOM = "Cancel jobs whose results are fetched, or start peers with a larger --disk or another --store."
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """All that a detached job is made from. Its `notes` come back with the result."""
+
+    kind: str
+    source: RowSource
+    options: JobOptions
+    arguments: Mapping[str, Any]
+    notes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+async def submit_detached(node: Node, setting: Setting, order: Order) -> Kept:
+    """Returns once the job is safe."""
+    patience_s = PATIENCE_S if setting.patience_s is None else setting.patience_s
+    members = await _survey(node, patience_s)
+    _require_memory(order.source, members)
+    takes_code = all(member.takes_code for member in members.values())
+
+    def prepare() -> tuple[dict[str, Any], dict[str, Any]]:
+        """On another thread, since it may read the whole matrix and run a user's method."""
+        arguments = _checked_arguments(order, takes_code)
+        links = setting.emulated and msgspec.to_builtins(setting.emulated)
+        options = vars(_storable(order.options, order.source, len(members)))
+        return {
+            "matrix": order.source,
+            "options": options,
+            "links": links,
+            "notes": dict(order.notes),
+        }, arguments
+
+    inputs, arguments = await node.world.compute.run_slow(0.0, prepare)
+    packed = await node.world.compute.run_slow(0.0, pack, inputs | {"arguments": arguments})
+    manifest = Manifest(
+        *(f"{node.world.rng.getrandbits(48):012x}", node.settings.owner, order.kind, order.source.shape[0]),
+        inputs=packed.files,
+        result_bytes=_result_bytes(order.source, arguments),
+    )
+    _require_disk(manifest, members)
+    with node.detached.offering(manifest.id, fetch_packed(node.world.compute, packed)) as errors:
+        kept = await _hand_over(node, manifest, members, patience_s, errors)
+    if kept.manifest.state == "failed":
+        raise_failure(kept.manifest)
+    if kept.copies == 1:
+        log.warning(
+            "Only one member has job %s, since no other keeps jobs. It is as safe as that disk.", manifest.id
+        )
+    return kept
+
+
+async def _survey(node: Node, patience_s: float) -> dict[PeerId, Copies]:
+    deadline_s = node.world.clock() + patience_s
+    while True:
+        members = await find_copies(node.channel, node.membership.others(), [])
+        if any(member.free_bytes is not None for member in members.values()):
+            return members
+        if members or node.world.clock() >= deadline_s:
+            raise JobError("No member of this network keeps detached jobs. Start a `peermv peer` on it.")
+        await node.membership.changed(LOOK_AGAIN_S)
+
+
+def _require_memory(source: RowSource, members: Mapping[PeerId, Copies]) -> None:
+    """Spares the upload where there is no doubt. The coordinator's plan decides the rest."""
+    accepted_bytes = sum(member.memory_bytes for member in members.values())
+    if source.csr_bytes > accepted_bytes:
+        raise InputError(
+            f"The matrix needs more than {format_bytes(source.csr_bytes)} on the peers, and they accept "
+            f"{format_bytes(accepted_bytes)}. Add peers, or start them with a larger --memory."
+        )
+
+
+def _require_disk(manifest: Manifest, members: Mapping[PeerId, Copies]) -> None:
+    rooms = sorted((one.free_bytes for one in members.values() if one.free_bytes is not None), reverse=True)[
+        :2
+    ]
+    if rooms[-1] < (needed_bytes := manifest.needed_bytes + MANIFEST_BYTES):
+        raise JobError(
+            f"The members' stores are too full for this job. It needs {format_bytes(needed_bytes)} on "
+            f"{'each of two' if rooms[1:] else 'one'}, and the most room is "
+            f"{' and '.join(map(format_bytes, rooms))}. {MAKE_ROOM}"
+        )
+
+
+def _checked_arguments(order: Order, takes_code: bool) -> dict[str, Any]:
+    if order.kind == "run":
+        return stored_run(order.source.shape, order.options.exchange, takes_code, **order.arguments)
+    arguments = dict(order.arguments)
+    for name in arguments.keys() & _OF_FILES:
+        arguments[name] = opened_if_named(arguments[name], order.source.shape[name == "x"])
+    check_arguments(order.kind, order.source, arguments)
+    return {name: as_dense(one) if _is_vectors(one) else one for name, one in arguments.items()}
+
+
+def _is_vectors(value: Any) -> bool:
+    if bool(scipy.sparse.issparse(value)):
+        return len(np.shape(value)) == 1
+    return isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value) > 0)
+
+
+def _storable(options: JobOptions, source: RowSource, peers: int) -> JobOptions:
+    """A user's own method runs here, and only its owners are stored."""
+    rows, count = source.shape[0], options.fragments
+    if count is not None and not is_auto(count):
+        count = whole_number("The number of fragments", count, 1, ' or "auto"')
+        if count > rows:
+            raise InputError(f"{rows:,} rows can't make {count:,} fragments. Ask for 1 to {rows:,}.")
+    if is_auto(options.method) or builtin_name(options.method):
+        return options
+    count = count if isinstance(count, int) else owner_count(options.method, rows) or min(peers, rows)
+    owners = cut(source, count, options.method, seed=options.seed).owner
+    return dataclasses.replace(options, method=owners, fragments=count)
+
+
+def _result_bytes(source: RowSource, arguments: Mapping[str, Any]) -> int:
+    """About as many vectors come out as go in, or as `k` asks for."""
+    given = [*arguments.values(), *arguments.get("state", {}).get("vectors", {}).values()]
+    arrays = [one for one in given if isinstance(one, np.ndarray)]
+    columns = max(arguments.get("k") or 1, *(math.prod(one.shape[1:]) for one in arrays), 1)
+    itemsize = np.result_type(np.float64, source.dtype, *(one.dtype for one in arrays)).itemsize
+    return int(columns * max(source.shape) * itemsize) + REPORT_BYTES
+
+
+async def _hand_over(
+    node: Node, manifest: Manifest, members: dict[PeerId, Copies], patience_s: float, errors: list[Exception]
+) -> Kept:
+    refusals: dict[PeerId, str] = {}
+
+    def merit(peer: PeerId) -> tuple[bool, bool, int, int, PeerId]:
+        found, member = members[peer], node.membership.lookup(peer)
+        has_room, is_reachable = (
+            (found.free_bytes or 0) > manifest.needed_bytes,
+            bool(member and member.address),
+        )
+        return has_room, is_reachable, -found.coordinated, found.memory_bytes, peer
+
+    while keepers := [one for one in members if members[one].free_bytes is not None and one not in refusals]:
+        peer = max(keepers, key=merit)
+        try:
+            return await node.channel.call(peer, Keep(manifest, hands_over=True), Kept)
+        except PeerLostError:
+            await asyncio.sleep(LOOK_AGAIN_S)
+        except RefusedError as refusal:
+            if errors:
+                raise errors[0] from None
+            if refusal.cause == "neighbour":  # it had lost sight of us
+                await asyncio.sleep(LOOK_AGAIN_S)
+            else:
+                refusals[peer] = f"{node.membership.lookup(peer)} says that {refusal.detail}"
+            if refusal.cause == "superseded":
+                break
+        members = await _survey(node, patience_s)
+    raise JobError(f"The network can't keep this job: {next(iter(refusals.values()))}. {MAKE_ROOM}")

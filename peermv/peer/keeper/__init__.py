@@ -1,0 +1,1 @@
+"""The keeper role: storing detached jobs, coordinating them, and standing by for another keeper."""

@@ -1,0 +1,239 @@
+"""One peer's detached jobs on disk. docs/jobs.md describes the format.
+
+A job is a folder. Its files are written first, and replacing its manifest then switches to them, so a crash
+at any moment leaves the old job or the new one.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.atomic import replacing
+from peermv.errors import InputError, JobError
+from peermv.links import format_bytes
+from peermv.peer.keeper import manifest_file
+from peermv.peer.keeper.bundles import PIECE_BYTES, unpack
+from peermv.peer.keeper.manifest_file import read_manifest, write_manifest
+from peermv.peer.keeper.shelves import Shelf, abandoned_shelves, empty_shelf, job_folders
+from peermv.protocol.detached import Bundle, Copy, Manifest, StoredFile
+from peermv.scratch import mapped
+
+SMALLEST_MAPPED_BYTES = 2**24
+MANIFEST_BYTES = 4096
+
+
+class StoreError(JobError):
+    """A store is full, or can't be written."""
+
+
+class DamageError(JobError):
+    """A stored file is missing, or isn't what was stored."""
+
+
+class Store:
+    """The jobs on one shelf of the folder `path`. Without `limit_bytes` they take up to half the free space.
+
+    Nothing is created until the first job comes.
+    """
+
+    def __init__(self, path: Path, limit_bytes: int | None = None) -> None:
+        self.path = path
+        self._limit_bytes = limit_bytes
+        self._shelf: Shelf | None = None
+        self._manifests: dict[str, Manifest] = {}
+        self._claimed_bytes: dict[str, int] = {}
+
+    def open(self) -> list[Copy]:
+        """Take a shelf that a peer has left, if there is one, and return its jobs."""
+        try:
+            self._shelf = next(abandoned_shelves(self.path), None)
+            folders = job_folders(self._shelf.path) if self._shelf else []
+            return [copy for folder in folders if (copy := self._opened(folder))]
+        except OSError as error:
+            raise InputError(
+                f"Can't open the store {self.path}: {error}. Give --store another folder."
+            ) from None
+
+    def adopt(self) -> list[Copy]:
+        """Move in what fits of the jobs on shelves whose peers haven't come back."""
+        adopted = []
+        with self._explaining():
+            for shelf in abandoned_shelves(self.path):
+                try:
+                    adopted += [one for at in job_folders(shelf.path) if (one := self._adopted(at))]
+                finally:
+                    shelf.release()
+        return adopted
+
+    def _adopted(self, folder: Path) -> Copy | None:
+        manifest = read_manifest(folder)
+        if own := self._manifests.get(folder.name):
+            if manifest is None or manifest.state in ("unfinished", own.state) or own.state == "cancelled":
+                shutil.rmtree(folder)
+            return None
+        if folder.name in self._claimed_bytes or (manifest and manifest.needed_bytes > self.free_bytes):
+            return None
+        return self._opened(folder.rename(self._folder(folder.name)))
+
+    def _opened(self, folder: Path) -> Copy | None:
+        path, damage = folder / manifest_file.NAME, ""
+        if not path.exists():  # it never arrived whole
+            shutil.rmtree(folder)
+            return None
+        if (manifest := read_manifest(folder)) is None:
+            manifest = Manifest(folder.name, "unknown", "unknown", 0).ended("failed", path.stat().st_mtime)
+            damage = f"{path} is damaged"
+        self._manifests[manifest.id] = manifest
+        if damage:  # its files stay, in case the fault was in reading
+            self._claimed_bytes[manifest.id] = sum(file.stat().st_size for file in folder.iterdir())
+        else:
+            self.sweep(manifest.id)
+        return Copy(manifest, damage=damage)
+
+    def close(self) -> None:
+        if self._shelf is not None:
+            self._shelf.release()
+            self._shelf = None
+
+    @property
+    def free_bytes(self) -> int:
+        claimed_bytes = sum(self._claimed_bytes.values())
+        try:
+            on_disk = shutil.disk_usage(
+                next(at for at in (self.path, *self.path.parents) if at.exists())
+            ).free
+        except OSError:
+            return 0
+        limit_bytes = (on_disk + claimed_bytes) // 2 if self._limit_bytes is None else self._limit_bytes
+        return max(0, min(limit_bytes - claimed_bytes, on_disk))
+
+    def make_room(self, new: Manifest) -> None:
+        """Claim the room for `new` beside the job's present files, until the next `commit` or `sweep`."""
+        old = self._manifests.get(new.id)
+        files = {*new.files, *(old.files if old else ())}
+        needed_bytes = sum(file.size_bytes for file in files) + new.result_bytes + MANIFEST_BYTES
+        room_bytes = self.free_bytes + self._claimed_bytes.get(new.id, 0)
+        if needed_bytes > room_bytes:
+            raise StoreError(
+                f"its store {self.path} is full: the job needs {format_bytes(needed_bytes)}, "
+                f"and there is room for {format_bytes(room_bytes)}"
+            )
+        self._claimed_bytes[new.id] = needed_bytes
+
+    @contextmanager
+    def adding(self, job: str, file: StoredFile) -> Iterator[BinaryIO]:
+        """Yield a draft that becomes the file if the block ends well."""
+        with self._explaining():
+            self._folder(job).mkdir(mode=0o700, exist_ok=True)
+            with replacing(self._folder(job) / file.name, 0o600) as draft:
+                yield draft
+
+    def flush(self, draft: BinaryIO) -> None:
+        """The slow part of adding a file, for another thread to do."""
+        draft.flush()
+        os.fsync(draft.fileno())
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make `manifest`, whose files have been added, what a restart finds."""
+        with self._explaining():
+            folder = self._folder(manifest.id)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            _sync_names(folder)
+            write_manifest(folder, manifest)
+            for changed in (folder, folder.parent, self.path):
+                _sync_names(changed)
+        self._manifests[manifest.id] = manifest
+        self.sweep(manifest.id)
+
+    def remove(self, job: str) -> None:
+        self._manifests.pop(job, None)
+        self.sweep(job)
+
+    def sweep(self, job: str) -> None:
+        """Delete all of the job that its manifest doesn't name."""
+        manifest = self._manifests.get(job)
+        self._claimed_bytes.pop(job, None)
+        if self._shelf is None:
+            return
+        folder, kept = self._folder(job), set()
+        if manifest is not None:
+            self._claimed_bytes[job] = manifest.needed_bytes + MANIFEST_BYTES
+            kept = {manifest_file.NAME, *(file.name for file in manifest.files)}
+        # The manifest goes first, or a crash would leave one without its files.
+        for path in sorted(folder.glob("*"), key=lambda path: path.name != manifest_file.NAME):
+            if path.name not in kept:
+                with suppress(OSError):  # Windows keeps a file that is still mapped
+                    path.unlink()
+        if manifest is None:
+            with suppress(OSError):
+                folder.rmdir()
+
+    def is_sound(self, job: str, file: StoredFile) -> bool:
+        try:
+            with (self._folder(job) / file.name).open("rb") as stream:
+                return file.name.startswith(hashlib.file_digest(stream, "sha256").hexdigest())
+        except OSError:
+            return False
+
+    def verify(self, job: str, files: Bundle) -> None:
+        for file in files:
+            if not self.is_sound(job, file):
+                raise self._damage(job, file.name)
+
+    def piece(self, job: str, name: str, offset: int) -> bytes:
+        try:
+            with (self._folder(job) / name).open("rb") as stream:
+                stream.seek(offset)
+                return stream.read(PIECE_BYTES)
+        except OSError:
+            raise self._damage(job, name) from None
+
+    def load(self, job: str, bundle: Bundle) -> Any:
+        """The value in a bundle. Its large arrays are mapped, so `verify` it again after using them."""
+
+        def contents(name: str) -> Array:
+            path = self._folder(job) / name
+            if (size_bytes := path.stat().st_size) < SMALLEST_MAPPED_BYTES:
+                return np.fromfile(path, np.uint8)
+            with path.open("r+b") as file:  # compiled kernels take only writable arrays, and write to none
+                return mapped(file, (size_bytes,), np.uint8)
+
+        self.verify(job, bundle)
+        return unpack(bundle, contents)
+
+    def _damage(self, job: str, name: str) -> DamageError:
+        return DamageError(f"{self._folder(job) / name} is damaged or missing")
+
+    def _folder(self, job: str) -> Path:
+        if self._shelf is None:
+            self._shelf = empty_shelf(self.path)
+        return self._shelf.path / job
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, InputError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            raise StoreError(f"its store {self.path} can't be written: {cause.strerror or cause}") from error
+
+
+def _sync_names(folder: Path) -> None:
+    """A file's name is safe from a power cut only once its folder is."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # some file systems can't
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
