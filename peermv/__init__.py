@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from peermv.drivers.eigen import EigenResult
     from peermv.drivers.own import RunResult
     from peermv.drivers.solve import SolveResult
-    from peermv.errors import Error, InputError, IterationError, JobError, NetworkError
+    from peermv.errors import Error, InputError, IterationError, JobCancelledError, JobError, NetworkError
     from peermv.matrices import load, load_graph, load_problem, read_vectors, write_vectors
     from peermv.matrices.rows import Rows
     from peermv.partitioning import Partition
@@ -28,6 +28,7 @@ __all__ = [
     "Error",
     "InputError",
     "IterationError",
+    "JobCancelledError",
     "JobError",
     "Network",
     "NetworkError",
@@ -61,7 +62,7 @@ _HOMES = {
     "drivers.eigen": ("EigenResult",),
     "drivers.own": ("RunResult",),
     "drivers.solve": ("SolveResult",),
-    "errors": ("Error", "InputError", "IterationError", "JobError", "NetworkError"),
+    "errors": ("Error", "InputError", "IterationError", "JobCancelledError", "JobError", "NetworkError"),
     "matrices": ("load", "load_graph", "load_problem", "read_vectors", "write_vectors"),
     "matrices.rows": ("Rows",),
     "partitioning": ("Partition",),

@@ -8,7 +8,6 @@ import pytest
 import peermv
 from peermv.drivers.power import power
 from peermv.drivers.solve import solve
-from peermv.errors import JobCancelledError
 from peermv.peer.job_registry import MOST_ENDED
 from tests.sharing.shared_network import A, play
 
@@ -77,7 +76,7 @@ def test_a_cancelled_job_ends_in_an_error_and_is_never_placed_again(frozen_s, is
         await net.bob.cancel(job.id)
         await asyncio.sleep(frozen_s)
         net.ada.suffer("resume")
-        with pytest.raises(JobCancelledError, match=f"Job {job.id} was cancelled by bob@laptop"):
+        with pytest.raises(peermv.JobCancelledError, match=f"Job {job.id} was cancelled by bob@laptop"):
             await (call or net.ada.perform(job, power, x, 3))
         await asyncio.sleep(1)
         assert not any(peer.node.worker.assignments for peer in net.peers)

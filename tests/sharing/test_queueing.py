@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 import peermv
 from peermv.drivers.eigen import eigen
-from peermv.errors import JobCancelledError
 from peermv.planning import fragment_bytes
 from tests.sharing.shared_network import A_BYTES, A, play
 
@@ -103,7 +102,7 @@ def test_a_waiting_job_that_is_frozen_gone_or_cancelled_blocks_nobody(fate):
         doomed, last = await started(net.bob.distribute()), await started(one_job(net.cy))
         if fate == "cancel":
             await net.dee.cancel(next(iter(net.bob.node.jobs)))
-            with pytest.raises(JobCancelledError, match="cancelled by dee@laptop"):
+            with pytest.raises(peermv.JobCancelledError, match="cancelled by dee@laptop"):
                 await doomed
         else:
             net.bob.suffer(fate)
