@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.errors import InputError, IterationError, JobError
+from peermv.errors import InputError, IterationError, JobCancelledError, JobError
 from peermv.peer.job_control import SHORTEST_ID, list_jobs
 from peermv.peer.keeper.bundles import unpack
 from peermv.peer.keeper.roles import best_keeper, rank
@@ -141,5 +141,5 @@ async def _fetched(node: Node, peer: PeerId, job: str, file: StoredFile) -> Arra
 
 def raise_failure(manifest: Manifest) -> NoReturn:
     if manifest.state == "cancelled":
-        raise JobError(f"Job {manifest.id} was cancelled {manifest.reason}".rstrip() + ".")
+        raise JobCancelledError(f"Job {manifest.id} was cancelled {manifest.reason}".rstrip() + ".")
     raise _ERRORS.get(manifest.error, JobError)(f"Job {manifest.id} failed. {manifest.reason}")

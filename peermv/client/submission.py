@@ -19,7 +19,7 @@ from peermv.coordinator.options import JobOptions, Setting
 from peermv.coordinator.worker_pool import PATIENCE_S
 from peermv.drivers.kinds import check_arguments
 from peermv.drivers.own import stored_run
-from peermv.errors import InputError, JobError
+from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
 from peermv.links import format_bytes
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import cut, owner_count
@@ -104,7 +104,7 @@ def _require_memory(source: RowSource, members: Mapping[PeerId, Copies]) -> None
     """Spares the upload where there is no doubt. The coordinator's plan decides the rest."""
     accepted_bytes = sum(member.memory_bytes for member in members.values())
     if source.csr_bytes > accepted_bytes:
-        raise InputError(
+        raise ShortageError(
             f"The matrix needs more than {format_bytes(source.csr_bytes)} on the peers, and they accept "
             f"{format_bytes(accepted_bytes)}. Add peers, or start them with a larger --memory."
         )
@@ -183,11 +183,11 @@ async def _hand_over(
         except RefusedError as refusal:
             if errors:
                 raise errors[0] from None
-            if refusal.cause == "neighbour":  # it had lost sight of us
+            if refusal.cause == "superseded":
+                raise JobCancelledError(f"Job {manifest.id} was cancelled as it arrived.") from None
+            if refusal.cause == "neighbour":  # the transfer broke off
                 await asyncio.sleep(LOOK_AGAIN_S)
             else:
                 refusals[peer] = f"{node.membership.lookup(peer)} says that {refusal.detail}"
-            if refusal.cause == "superseded":
-                break
         members = await _survey(node, patience_s)
     raise JobError(f"The network can't keep this job: {next(iter(refusals.values()))}. {MAKE_ROOM}")

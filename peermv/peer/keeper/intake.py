@@ -62,7 +62,7 @@ class Intake:
         arriving.add_done_callback(lambda _: keeper.arriving.pop(key))
         await asyncio.wait([arriving])
         if arriving.cancelled():
-            return Failure("superseded", "the job was cancelled, or came from elsewhere")
+            return Failure("neighbour", "the job was cancelled, or came from elsewhere")
         try:
             return arriving.result()
         except PeerLostError as error:
