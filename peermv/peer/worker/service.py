@@ -54,7 +54,6 @@ class Worker:
         )
         tenancy = self._tenancy = Tenancy(room_bytes, world.clock)
         self._context = WorkerContext(world, rpc, threads, machine, may_compile, allowed, tenancy, self._end)
-        self._succeeded: set[str] = set()
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
 
@@ -73,7 +72,6 @@ class Worker:
         if isinstance(opening, Open) and letter.call and self._takes(source, job, opening):
             identity = opening.identity or JobIdentity(job, "", source)
             self._records[job] = JobRecord(identity.id, identity.owner, "running", source, rows=opening.rows)
-            self._note_successor(job)
             self._rpc.delivery.introduce(opening.submitter)
             self._rpc.delivery.watch(source, WATCH_EVERY_S)
             assignment = self.assignments[job] = Assignment(self._context, job, source, opening)
@@ -88,14 +86,6 @@ class Worker:
             self._tell_of_cancellation(source, cancelled)
             return False
         return self._works and len(self.assignments) < MOST_JOBS
-
-    def _note_successor(self, successor: str) -> None:
-        """A detached job has a new coordinator, so its fragments needn't wait for the last one's return."""
-        for job in [job for job in self.assignments if self._records[job].id == self._records[successor].id]:
-            if job in self._expiries:
-                self._end(job)
-            elif job != successor:
-                self._succeeded.add(job)
 
     def _tell_of_cancellation(self, coordinator: PeerId, record: JobRecord) -> None:
         """It may have been frozen or cut off when the others were told."""
@@ -125,7 +115,9 @@ class Worker:
             return
         loop = asyncio.get_running_loop()
         for job in [job for job, assignment in self.assignments.items() if assignment.coordinator == peer]:
-            due_s = loop.time() + (0.0 if job in self._succeeded else KEEP_FOR_S[loss])
+            # A detached job gets another coordinator, which needs the room.
+            is_replaced = loss == "silent" and self._records[job].id != job
+            due_s = loop.time() + KEEP_FOR_S["crashed" if is_replaced else loss]
             if job not in self._expiries or due_s < self._expiries[job].when():
                 self._reprieve(job)
                 self._expiries[job] = loop.call_at(due_s, self._expire, job, loss)
@@ -163,7 +155,6 @@ class Worker:
     def _end(self, job: str) -> None:
         assignment = self.assignments.pop(job)
         del self._records[job]
-        self._succeeded.discard(job)
         self._tenancy.remove(job)
         self._reprieve(job)
         self._inquiries.pop(job).cancel()
