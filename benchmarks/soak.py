@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin on the other processes' cores
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.recovery.detached_schedules import run_detached_schedule
