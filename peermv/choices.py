@@ -6,5 +6,6 @@ FORMATS = ("csr", "csc", "msr", "msc", "bnd", "dia", "jad", "sell", "bsr", "sten
 EXCHANGES = ("direct", "star", "broadcast")
 PAPER_METHODS = ("fsnr", "gfsnr", "fsnz", "gfsnz", "s-gfsnz")
 # Mt-KaHyPar has no build for Windows on Arm.
-SPEED_AWARE = ("contiguous", "balanced", "rcm", *(["hypergraph"] if find_spec("mtkahypar") else []))
+WHOLE_METHODS = ("rcm", *(["hypergraph"] if find_spec("mtkahypar") else []))  # they hold the whole pattern
+SPEED_AWARE = ("contiguous", "balanced", *WHOLE_METHODS, "clustered")
 METHODS = PAPER_METHODS + SPEED_AWARE

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from peermv.choices import METHODS, SPEED_AWARE
+from peermv.choices import METHODS, SPEED_AWARE, WHOLE_METHODS
 from peermv.cli.guard import Reads, Writes, method_files, network_files
 from peermv.cli.options import Base, Json, Matrix, fragment_count
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, say
@@ -68,7 +68,9 @@ def partition(
         ),
     ] = None,
     products: Annotated[int, typer.Option(min=1, help="How many products auto expects.")] = 1000,
-    seed: Annotated[int, typer.Option(min=0, help="For gfsnr, hypergraph and your own function.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="For gfsnr, clustered, hypergraph and your own function.")
+    ] = 0,
     nit: Annotated[
         int | None, typer.Option(min=0, help="The most refinement steps. By default one a row.")
     ] = None,
@@ -91,7 +93,7 @@ def partition(
     from peermv.experiments.partition_figure import draw_partitions
     from peermv.links import LOCAL, parse_network
     from peermv.machine import usable_cores
-    from peermv.matrices import check_vector_path, load, write_vectors
+    from peermv.matrices import check_vector_path, open_rows, write_vectors
     from peermv.partitioning import cut, owner_count, parse_speeds, relative_speeds
     from peermv.planning import plan_fragments
 
@@ -108,7 +110,10 @@ def partition(
     if plot:
         check_figure_path(plot)
     with progress_bar(f"Reading {matrix}") as progress:
-        A = load(matrix, base=base, progress=progress)
+        A = open_rows(matrix, base=base, progress=progress)
+    if len(methods) > 1 and not A.fits_whole:
+        say(f"Left out, as the matrix is too large to hold whole: {', '.join(WHOLE_METHODS)}.")
+        methods = [name for name in methods if name not in WHOLE_METHODS]
     count = count or owner_count(methods[0], A.shape[0])
     if count is None:
         raise InputError(
@@ -174,6 +179,9 @@ def _report(
 ) -> dict[str, Any]:
     from peermv.planning import predict
 
+    counted = partition.can_count_traffic
+    if not counted:
+        say(f"The traffic of {partition.method} is left out: TMPDIR may lack the room to count it.")
     report = {
         "method": partition.method,
         "rows": partition.source.shape[0],
@@ -184,15 +192,16 @@ def _report(
         "lower_bound": partition.lower_bound,
         "aimf": partition.aimf,
         "rimf": partition.rimf,
-        "volume": partition.volume,
-        "messages": partition.messages,
-        "busiest_traffic": partition.busiest_traffic,
+        "volume": partition.volume if counted else None,
+        "messages": partition.messages if counted else None,
+        "busiest_traffic": partition.busiest_traffic if counted else None,
         "partition_seconds": partition.seconds,
         "loads": partition.loads,
     }
     if network:
-        prediction = predict(partition, network, plan.holders if plan else None)
         report["network"] = network.name
+    if network and counted:
+        prediction = predict(partition, network, plan.holders if plan else None)
         report["predicted_product_seconds"] = prediction.product_s["direct"]
         report["predicted_distribute_seconds"] = prediction.distribute_s
         report["predicted_seconds_by_exchange"] = prediction.product_s
@@ -204,12 +213,15 @@ def _report(
 def _print_reports(reports: list[dict[str, Any]]) -> None:
     from peermv.links import format_seconds
 
+    def cell(key: str, value: Any) -> Any:
+        return "-" if value is None else format_seconds(value) if key.endswith("seconds") else value
+
     first = reports[0]
     shared = ("rows", "cols", "nnz", "fragments", "lower_bound", "network", "why")
     print_fields({key.replace("_", " "): first[key] for key in shared if key in first})
-    keys = [key for key in HEADINGS if key in first]
+    keys = [key for key in HEADINGS if any(key in report for report in reports)]
     rows = [
-        [format_seconds(report[key]) if key.endswith("seconds") else report[key] for key in keys]
+        [cell(key, report.get(key)) for key in keys]
         for report in ({**report, "rimf": f"{report['rimf']:.4f}"} for report in reports)
     ]
     print(format_table([HEADINGS[key] for key in keys], rows))

@@ -68,6 +68,7 @@ METHOD_IDEAS = {
     "contiguous": "The cut into consecutive rows whose largest load is least.",
     "balanced": "The longest row first, then moves and swaps between any fragments. It ignores traffic.",
     "rcm": "Rows reordered to bring neighbours together (reverse Cuthill-McKee), then as contiguous.",
+    "clustered": "Neighbouring rows joined into clusters in a few passes, and those cut for little traffic.",
     "hypergraph": "The least traffic that Mt-KaHyPar finds, with the largest load about 3% over its share.",
     "auto": "The method with the least predicted total time.",
 }

@@ -100,7 +100,8 @@ def _balance_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
 
 def _traffic_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]:
     rows, seeds = chosen.rows, chosen.seeds
-    every_method = list(dict.fromkeys([*methods, *METHODS]))
+    # `clustered` is for matrices far larger than the paper's.
+    every_method = list(dict.fromkeys([*methods, *(name for name in METHODS if name != "clustered")]))
     counts = [count for count in (4, 16, 64, 256) if count <= rows // 4]
     own = {
         "random, density 13%": f"random:{rows},density=0.13",

@@ -1,12 +1,14 @@
 """The picture of a partition: the sparsity pattern by fragment, the loads, and who sends to whom."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from peermv.arrays import GOLDEN_RATIO, Array
+from peermv.arrays import GOLDEN_RATIO, Array, Csr, Selection, ids_of
 from peermv.experiments.drawing import COLOURS, new_figure, plain, save_figure
 from peermv.partitioning import Partition
 
@@ -49,14 +51,24 @@ def _cell_of(index: Array, size: int) -> Array:
     return index.astype(np.int64) * min(size, MOST_CELLS) // size
 
 
+def _last_rows(shape: tuple[int, int], rows: Selection, block: Csr) -> tuple[Array, Array]:
+    """The cells that a block's entries fall in, and the last row in each, which gives it its colour."""
+    ids, width = ids_of(rows), min(shape[1], MOST_CELLS)
+    lines, last = _cell_of(ids, shape[0]), np.full((MOST_CELLS, width), -1)
+    for start, stop in pairwise([*np.flatnonzero(np.diff(lines, prepend=-1)), len(ids)]):
+        columns = block.indices[block.indptr[start] : block.indptr[stop]]
+        readers = ids[start:stop].repeat(np.diff(block.indptr[start : stop + 1]))
+        last[lines[start], _cell_of(columns, shape[1])] = readers
+    cells = np.flatnonzero(last >= 0)
+    return cells, last.ravel()[cells]
+
+
 def _draw_pattern(panel: "Axes", partition: Partition, colours: Array) -> None:
-    A = partition.source.whole()
+    A = partition.source
     rows, columns = A.shape[0], max(A.shape[1], 1)
     image = np.ones((min(rows, MOST_CELLS), min(columns, MOST_CELLS), 3))
-    bounds = np.searchsorted(_cell_of(np.arange(rows), rows), np.arange(len(image) + 1))
-    for line, first, last in zip(image, bounds[:-1], bounds[1:], strict=True):
-        owners = partition.owner[first:last].repeat(np.diff(A.indptr[first : last + 1]))
-        line[_cell_of(A.indices[A.indptr[first] : A.indptr[last]], columns)] = colours[owners]
+    for _, (cells, last_rows) in A.each_block(partial(_last_rows, (rows, columns))):
+        image.reshape(-1, 3)[cells] = colours[partition.owners_of(last_rows)]
     panel.imshow(
         image, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), aspect="auto", interpolation="nearest"
     )
@@ -88,6 +100,9 @@ def _draw_loads(panel: "Axes", partition: Partition, colours: Array) -> None:
 def _draw_traffic(panel: "Axes", partition: Partition) -> None:
     from matplotlib.ticker import MaxNLocator
 
+    if not partition.can_count_traffic:
+        panel.set(title="traffic not counted")
+        return
     count, sent = partition.count, partition.traffic.tocoo()
     group = -(-count // MOST_CELLS)
     cells = np.zeros((-(-count // group),) * 2)

@@ -9,8 +9,18 @@ from peermv.arrays import Array
 from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.dealing import deal
 from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
-from peermv.partitioning.rows import fill_empty_fragments, latest_finish, stable_order
+from peermv.partitioning.rows import (
+    computed,
+    fill_empty_fragments,
+    fragment_counts,
+    in_own_order,
+    latest_finish,
+    loads_of,
+    owners_of,
+    stable_order,
+)
 from peermv.partitioning.trading import Fragments, either_side
+from peermv.scratch import IN_MEMORY, Scratch
 
 # The lightest fragment holds up no product, so it isn't worth a search of every partner.
 LIGHTEST_REACH = 16
@@ -30,17 +40,17 @@ class Trade(NamedTuple):
     taken: int
 
 
-def balanced(prefix: Array, speeds: Array, nit: int) -> Array:
+def balanced(prefix: Array, speeds: Array, nit: int, scratch: Scratch = IN_MEMORY) -> Array:
     """The owner of each row. At equal speeds, the maximal load is never above that of the paper's five."""
-    row_loads = np.diff(prefix)
-    owner = _largest_first(row_loads, speeds)
-    _refine(row_loads, owner, speeds, nit)
+    row_loads = loads_of(prefix, scratch)
+    owner = _largest_first(row_loads, speeds, scratch)
+    _refine(row_loads, owner, speeds, nit, scratch)
     # Local search can stall where another start is luckier. No contiguous method beats `contiguous`.
-    starts: list[Callable[[], Array]] = [lambda: contiguous(prefix, speeds)]
+    starts: list[Callable[[], Array]] = [lambda: owners_of(contiguous(prefix, speeds, scratch), scratch)]
     if (speeds == 1).all():
         starts += [
-            lambda: gfsnz(row_loads, len(speeds), nit),
-            lambda: sorted_gfsnz(row_loads, len(speeds), nit),
+            lambda: gfsnz(row_loads, len(speeds), nit, scratch),
+            lambda: sorted_gfsnz(row_loads, len(speeds), nit, scratch),
         ]
     bound = max(np.ceil(prefix[-1] / speeds.sum()), row_loads.max())
     for start in starts:
@@ -49,26 +59,30 @@ def balanced(prefix: Array, speeds: Array, nit: int) -> Array:
             break
         if latest_finish(row_loads, rival := start(), speeds) < finish:
             owner = rival
-            _refine(row_loads, owner, speeds, nit)
+            _refine(row_loads, owner, speeds, nit, scratch)
     return owner
 
 
-def _largest_first(row_loads: Array, speeds: Array) -> Array:
+def _largest_first(row_loads: Array, speeds: Array, scratch: Scratch) -> Array:
     """Each row, longest first, joins the fragment furthest below its share. Empty rows level the counts."""
     shares = speeds / speeds.sum()
-    order = stable_order(row_loads.max() - row_loads)
-    filled, empty = np.split(order, [np.count_nonzero(row_loads)])
-    owner = np.empty(len(row_loads), dtype=np.int32)
-    owner[filled] = dealt = deal(row_loads[filled], -np.rint(shares * row_loads.sum()))
-    if len(empty):
-        rows_lacking = np.rint(shares * len(row_loads)) - np.bincount(dealt, minlength=len(speeds))
-        owner[empty] = np.sort(deal(np.ones(len(empty)), -rows_lacking))
-    fill_empty_fragments(row_loads, owner, speeds)
+    longest, filled = row_loads.max(), int(np.count_nonzero(row_loads))
+    order = stable_order(
+        computed(scratch, row_loads.dtype, lambda loads: longest - loads, row_loads), scratch
+    )
+    dealt = scratch.empty(len(order), np.int32)
+    deal(scratch.picked(row_loads, order[:filled]), -np.rint(shares * row_loads.sum()), dealt[:filled])
+    if filled < len(order):
+        rows_lacking = np.rint(shares * len(order)) - fragment_counts(dealt[:filled], len(speeds))
+        deal(np.broadcast_to(1, len(order) - filled), -rows_lacking, dealt[filled:])
+        dealt[filled:].sort()
+    owner = in_own_order(dealt, order, scratch)
+    fill_empty_fragments(row_loads, owner, speeds, scratch)
     return owner
 
 
-def _refine(row_loads: Array, owner: Array, speeds: Array, nit: int) -> None:
-    fragments = Fragments(row_loads, owner, len(speeds))
+def _refine(row_loads: Array, owner: Array, speeds: Array, nit: int, scratch: Scratch) -> None:
+    fragments = Fragments(row_loads, owner, len(speeds), scratch)
     steps = level(fragments, speeds, nit)
     level(fragments, speeds, nit - steps, lightest=True)
 

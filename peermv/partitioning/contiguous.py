@@ -10,7 +10,8 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.partitioning.rows import clip_long_rows, owners_of
+from peermv.partitioning.rows import computed, full_row_load, loads_of
+from peermv.scratch import IN_MEMORY, STRETCH_ENTRIES, Scratch, stretches
 
 # Finishes this close count as equal, so that rounding can't hide one from the search.
 TOLERANCE = 1e-13
@@ -22,8 +23,8 @@ FEWEST_SWEEPS = 4
 SWEPT_FRAGMENTS = 50_000
 
 
-def contiguous(prefix: Array, speeds: Array) -> Array:
-    """The owner of each row. Every fragment gets one, however slow its peer."""
+def contiguous(prefix: Array, speeds: Array, scratch: Scratch = IN_MEMORY) -> Array:
+    """The bounds. Every fragment gets a row, however slow its peer."""
     bounds = _proportional_cut(prefix, speeds)
     best = _finishes(prefix, bounds, speeds).max()
     too_soon = prefix[-1] / speeds.sum() * (1 - 2 * TOLERANCE)
@@ -35,9 +36,9 @@ def contiguous(prefix: Array, speeds: Array) -> Array:
         else:
             bounds, best = found, _finishes(prefix, found, speeds).max()
     if _finishes(prefix, bounds, speeds).min() <= LEVEL_ENOUGH * best:
-        levelled = _level_cut(prefix, speeds, _caps(best, speeds))
+        levelled = _level_cut(prefix, speeds, _caps(best, speeds), scratch)
         bounds = bounds if levelled is None else levelled
-    return owners_of(bounds)
+    return bounds
 
 
 def _caps(finish: float, speeds: Array) -> Array:
@@ -103,21 +104,24 @@ def _last_row_within(prefix: Array, cap: int, before: int) -> int:
         (fits,) = (prefix[start + 1 : before + 1] - prefix[start:before] <= cap).nonzero()
         if len(fits):
             return start + int(fits[-1])
-        before, width = start, 4 * width
+        before, width = start, min(4 * width, STRETCH_ENTRIES)
     return -1
 
 
-def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array | None:
+def _level_cut(prefix: Array, speeds: Array, caps: Array, scratch: Scratch) -> Array | None:
     """A cut within `caps` that doesn't leave the last fragments the scraps.
 
     Each fragment aims at its share of what is left, but ends no earlier than the later ones can bear.
     """
     rows, count = len(prefix) - 1, len(speeds)
-    mirrored = _latest_cut(prefix[-1] - prefix[::-1], caps[::-1])
+    total = prefix[-1]
+    mirrored = _latest_cut(
+        computed(scratch, prefix.dtype, lambda sums: total - sums, prefix[::-1]), caps[::-1]
+    )
     if mirrored is None:
         return None
     earliest = (rows - mirrored[::-1]).tolist()
-    sums, work = prefix.data, _work_prefix(prefix, speeds, caps).data
+    sums, work = prefix.data, _work_prefix(prefix, speeds, caps, scratch).data
     shares = (speeds / np.cumsum(speeds[::-1])[::-1]).tolist()
     aimed = [0]
     for f, cap in enumerate(caps[:-1].tolist()):
@@ -132,9 +136,14 @@ def _level_cut(prefix: Array, speeds: Array, caps: Array) -> Array | None:
     return _latest_cut(prefix, caps, [*aimed, rows])
 
 
-def _work_prefix(prefix: Array, speeds: Array, caps: Array) -> Array:
+def _work_prefix(prefix: Array, speeds: Array, caps: Array, scratch: Scratch) -> Array:
     """What to share out: the load, unless long rows or a lack of entries make its shares meaningless."""
     if caps.sum() < 1.5 * prefix[-1]:
         return prefix
-    work = clip_long_rows(np.diff(prefix), speeds) + 1 / len(prefix)
-    return np.concatenate(([0], np.cumsum(work)))
+    row_loads, work = loads_of(prefix, scratch), scratch.zeros(len(prefix))
+    full = full_row_load(row_loads, speeds)
+    for part in stretches(len(row_loads)):
+        steps = np.minimum(row_loads[part], full) + 1 / len(prefix)
+        steps[0] += work[part.start]
+        work[part.start + 1 : part.stop + 1] = steps.cumsum()
+    return work

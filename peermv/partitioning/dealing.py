@@ -5,20 +5,26 @@ from heapq import heapreplace
 import numpy as np
 
 from peermv.arrays import Array
+from peermv.scratch import stretches
 
 ROUNDS_PER_TRIAL = 8
 ROWS_PER_HEAP_SPELL = 16384
 
 
-def deal(row_loads: Array, loads: Array) -> Array:
-    """The fragment that gets each row, given the fragments' `loads` so far. Ties go to the lowest fragment.
+def deal(row_loads: Array, loads: Array, owner: Array) -> None:
+    """Fill in the `owner` of each row, given the fragments' `loads` so far. Ties go to the lowest fragment.
 
     Many fragments and similar rows let whole rounds be dealt at once. A heap takes over where rounds
     come out short, and gives the same answer.
     """
-    count, rows = len(loads), len(row_loads)
     # A key holds a fragment's load and its number, and sorts by both.
-    keys = loads.astype(np.int64) * count + np.arange(count)
+    keys = loads.astype(np.int64) * len(loads) + np.arange(len(loads))
+    for part in stretches(len(row_loads)):
+        owner[part] = _deal_stretch(row_loads[part], keys)
+
+
+def _deal_stretch(row_loads: Array, keys: Array) -> Array:
+    count, rows = len(keys), len(row_loads)
     steps = row_loads.astype(np.int64)
     steps *= count
     chosen = np.empty(rows, dtype=np.int64)
@@ -32,7 +38,7 @@ def deal(row_loads: Array, loads: Array) -> Array:
         if done - trial_start < ROUNDS_PER_TRIAL * round_cost_rows:
             done += _deal_singly(keys, steps[done : done + ROWS_PER_HEAP_SPELL + count], chosen[done:])
     chosen %= count
-    return chosen.astype(np.int32)
+    return chosen
 
 
 def _deal_round(keys: Array, steps: Array, chosen: Array) -> int:

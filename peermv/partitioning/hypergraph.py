@@ -12,11 +12,12 @@ from peermv.matrices.limits import require_memory
 from peermv.partitioning.balanced import balanced, level
 from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.mtkahypar_process import partition_nets
-from peermv.partitioning.rows import clip_long_rows, fill_empty_fragments, latest_finish
+from peermv.partitioning.rows import fill_empty_fragments, full_row_load, latest_finish, owners_of
 from peermv.partitioning.trading import Fragments
 
 IMBALANCE = 0.03
 BYTES_PER_ROW = 600
+MOST_WEIGHT = 2**29
 # Nets this large never shrink as the hypergraph is coarsened, so they set the running time. When they hold
 # more pins than the budget, a sample stands for them all.
 LARGE_NET_PINS = 128
@@ -26,9 +27,9 @@ PIN_BUDGET_PER_ROW = 16
 
 def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
     """The owner of each row, with loads at most 3% above their shares where the rows allow it."""
-    rows, row_loads = A.shape[0], np.diff(A.indptr)
+    rows = A.shape[0]
     if len(speeds) in (1, rows) and (speeds == 1).all():
-        return contiguous(A.indptr, speeds)
+        return owners_of(contiguous(A.indptr, speeds))
     # Mt-KaHyPar's repeatable mode ignores its own seed, but depends on how vertices are numbered.
     order = np.random.default_rng(seed).permutation(rows) if seed else np.arange(rows)
     nets = _nets(A, order)
@@ -38,13 +39,26 @@ def hypergraph(A: Csr, speeds: Array, seed: int) -> Array:
         BYTES_PER_ROW * rows + nets.shape[0] * len(speeds) // 2,  # it counts each net's pins in each fragment
         f"The hypergraph method, for {rows:,} rows in {len(speeds):,} fragments,",
     )
-    weights = clip_long_rows(row_loads, speeds)
+    return cut_nets(*_thinned(nets, seed), A.indptr, speeds, order)
+
+
+def cut_nets(nets: Csr, net_weights: Array, prefix: Array, speeds: Array, order: Array) -> Array:
+    """The owners of rows with these sums of loads. The nets' vertex v is row `order[v]`."""
+    row_loads = np.diff(prefix)
+    weights = np.minimum(row_loads, full_row_load(row_loads, speeds))
+    weights, net_weights = _narrowed(weights), _narrowed(net_weights)
     shares = weights.sum() * speeds / speeds.sum()
     caps = np.maximum(np.floor((1 + IMBALANCE) * shares), np.ceil(shares)).astype(np.int64)
-    owner = np.empty(rows, dtype=np.int32)
-    owner[order] = partition_nets(*_thinned(nets, seed), weights[order], caps)
+    owner = np.empty(len(order), dtype=np.int32)
+    owner[order] = partition_nets(nets, net_weights, weights[order], caps)
     fill_empty_fragments(row_loads, owner, speeds)
-    return _within_balance(A.indptr, owner, speeds)
+    return _within_balance(prefix, owner, speeds)
+
+
+def _narrowed(weights: Array) -> Array:
+    """Mt-KaHyPar adds weights in 32 bits."""
+    narrowed: Array = -(-weights // (int(weights.sum()) // MOST_WEIGHT + 1))
+    return narrowed
 
 
 def _nets(A: Csr, order: Array) -> Csr:

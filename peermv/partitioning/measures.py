@@ -2,19 +2,25 @@
 
 import copy
 import math
-import operator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from peermv.arrays import Array, Csr, Selection, distinct, places_outside, selection
 from peermv.matrices.limits import index_type
-from peermv.matrices.row_source import BLOCK_ENTRIES, RowSource, as_source
-from peermv.partitioning.rows import stable_order
-from peermv.scratch import each_stretch, stretches
+from peermv.matrices.row_source import RowSource, as_source
+from peermv.partitioning.rows import computed, fragment_counts, owners_of, stable_order
+from peermv.partitioning.tally import laid_end_to_end, tally
+from peermv.scratch import each_stretch, scratch_folder, stretches
+
+T = TypeVar("T")
+
+_ANY_KEY = 2**63
 
 
 class Traffic(NamedTuple):
@@ -43,6 +49,16 @@ class Partition:
         self.method = method
         self.seconds = seconds
 
+    @classmethod
+    def of_ranges(cls, A: RowSource, bounds: Array, method: str) -> "Partition":
+        """The cut whose fragment f has the source's strides from `bounds[f]` up to `bounds[f + 1]`.
+
+        >>> Partition.of_ranges(source, np.array([0, 40, 100]), "mine")
+        """
+        partition = cls(A, np.zeros(0, np.int32), len(bounds) - 1, method)
+        partition._bounds = bounds.astype(np.int64)
+        return partition
+
     def __repr__(self) -> str:
         return (
             f"Partition(method={self.method!r}, count={self.count}, "
@@ -58,11 +74,18 @@ class Partition:
         partition.source = source
         return partition
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the fragments are ranges of rows, in order."""
+        return self._bounds is not None
+
     @cached_property
     def owner(self) -> Array:
         """The fragment of each row."""
         if self._owners is not None and self._stride == 1:
             return self._owners
+        if self._bounds is not None:
+            return owners_of(self._row_bounds, self.source.scratch)
         owner = self.source.scratch.empty(self._rows, np.int32)
         for rows in stretches(self._rows):
             owner[rows] = self.owners_of(np.arange(rows.start, rows.stop))
@@ -112,9 +135,16 @@ class Partition:
         if self._bounds is not None:
             return np.diff(self._row_bounds)
         assert self._owners is not None
-        counts = self._stride * self._counts(self._owners)
+        counts = self._stride * fragment_counts(self._owners, self.count)
         counts[self._owners[-1]] -= -self._rows % self._stride
         return counts
+
+    @cached_property
+    def column_counts(self) -> Array:
+        """Entries of x in each fragment."""
+        return (
+            self.row_counts if self._rows == self._columns else fragment_counts(self.column_owner, self.count)
+        )
 
     @property
     def max_load(self) -> int:
@@ -146,22 +176,41 @@ class Partition:
         """
         if self._rows == self._columns:
             return self.owner
-        uses = self._reads
-        # One number that ranks by uses first, and by lowness of the fragment second.
-        rank = uses.data.astype(np.int64) * self.count - _row_of_each_entry(uses.indptr)
-        best = np.zeros(self._columns, dtype=np.int64)
-        np.maximum.at(best, uses.indices, rank)
-        return (-best % self.count).astype(np.int32)
+        best = self.source.scratch.zeros(self._columns, np.int64)
+        for columns, readers, uses in self._reads():
+            # One number that ranks by uses first, and by lowness of the fragment second.
+            np.maximum.at(best, columns, uses.astype(np.int64) * self.count - readers)
+        return computed(self.source.scratch, np.int32, lambda ranks: -ranks % self.count, best)
 
     @cached_property
     def needed(self) -> Array:
         """How many distinct columns each fragment reads, its own included."""
-        return np.diff(self._reads.indptr).astype(np.int64)
+        counts = (np.bincount(readers, minlength=self.count) for _, readers, _ in self._reads())
+        return reduce(np.add, counts, np.zeros(self.count, np.int64))
 
     @cached_property
     def ghosts(self) -> list[Array]:
         """For each fragment, the columns that it reads and whose entries of x it doesn't hold, ascending."""
-        return [self.source.scratch.keep(self._ghosts_of(number)) for number in range(self.count)]
+        source, counts = self.source, np.zeros(self.count, np.int64)
+        if not source.scratch.on_disk:
+            return [self._ghosts_of(number) for number in range(self.count)]
+
+        def columns() -> Iterator[Array]:
+            for keys, _ in tally(self._foreign_reads(), source.scratch):
+                readers, read = np.divmod(keys, self._columns)
+                counts[:] += np.bincount(readers, minlength=self.count)
+                yield read
+
+        ghosts = laid_end_to_end(columns(), index_type(self._columns), source.scratch)
+        return np.split(ghosts, counts.cumsum()[:-1])
+
+    @property
+    def can_count_traffic(self) -> bool:
+        """Whether the disk has room for `ghosts` even at worst. Those of a scattered cut are sorted there."""
+        source = self.source
+        if source.fits_whole or (self.is_contiguous and self._rows == self._columns):
+            return True
+        return 16 * source.nnz + 4 * (self._rows + self._columns) < shutil.disk_usage(scratch_folder()).free
 
     def column_owners_of(self, columns: Array) -> Array:
         """The fragments that hold some entries of x.
@@ -171,6 +220,12 @@ class Partition:
         return self.owners_of(columns) if self._rows == self._columns else self.column_owner.take(columns)
 
     def _ghosts_of(self, number: int) -> Array:
+        found = list(self._foreign_columns_of(number))
+        ghosts = np.concatenate([np.empty(0, np.int32), *found], dtype=index_type(self._columns))
+        return ghosts if len(found) == 1 else distinct(ghosts, self._columns)
+
+    def _foreign_columns_of(self, number: int) -> Iterator[Array]:
+        """One fragment's ghosts, block by block. A block that can't have any isn't read."""
         source, own = self.source, self.fragment_columns[number]
         pieces = list(source.pieces(self.fragment_rows[number]))
         if isinstance(own, slice):
@@ -180,24 +235,28 @@ class Partition:
         else:
             foreign = partial(_foreign_columns, number)
             blocks = source.each_block(foreign, by_columns=[self.column_owner], pieces=pieces)
-        ghosts = np.empty(0, index_type(self._columns))
-        found: list[Array] = []
-        for _, columns in blocks:
-            found.append(columns)
-            if sum(map(len, found)) > max(len(ghosts), BLOCK_ENTRIES):
-                ghosts, found = (
-                    distinct(np.concatenate([ghosts, *found], dtype=ghosts.dtype), self._columns),
-                    [],
-                )
-        return distinct(np.concatenate([ghosts, *found], dtype=ghosts.dtype), self._columns)
+        return (columns for _, columns in blocks)
+
+    def _foreign_reads(self) -> Iterator[Array]:
+        """Every ghost at least once, as reader × columns + column, from one pass at most."""
+        if self._bounds is None or self._rows != self._columns:
+            yield from self._each_block(_foreign_reads_of)
+            return
+        for number in range(self.count):
+            for columns in self._foreign_columns_of(number):
+                yield columns + np.int64(number * self._columns)
 
     @cached_property
     def traffic(self) -> Csr:
         """`traffic[i, j]` is how many entries of x fragment i sends to fragment j in one product."""
-        counted = [np.unique(self.column_owners_of(ghosts), return_counts=True) for ghosts in self.ghosts]
-        senders, counts = map(np.concatenate, zip(*counted, strict=True))
-        readers = np.repeat(np.arange(self.count), [len(one) for one, _ in counted])
-        return csr_array((counts, (senders, readers)), shape=(self.count, self.count))
+        counted = [
+            (*np.unique(self.column_owners_of(ghosts[part]), return_counts=True), reader)
+            for reader, ghosts in enumerate(self.ghosts)
+            for part in stretches(max(len(ghosts), 1))
+        ]
+        senders, counts, readers = zip(*counted, strict=True)
+        places = np.concatenate(senders), np.repeat(readers, list(map(len, senders)))
+        return csr_array((np.concatenate(counts), places), shape=(self.count, self.count))
 
     @property
     def volume(self) -> int:
@@ -217,8 +276,7 @@ class Partition:
     @cached_property
     def column_traffic(self) -> Traffic:
         """The traffic if each fragment held the columns of its part of x, and sent partial sums of y."""
-        whole = self.source.whole()
-        return self._exchange(_row_of_each_entry(whole.indptr), self.column_owner[whole.indices], self.owner)
+        return self._exchange(self._each_block(partial(_partial_sums_of, self.count, self.count)))
 
     @cached_property
     def grid_traffic(self) -> Traffic:
@@ -228,47 +286,46 @@ class Partition:
         Entries of x travel along grid columns, then partial sums along grid rows.
         """
         width = max(d for d in range(1, math.isqrt(self.count) + 1) if self.count % d == 0)
-        whole = self.source.whole()
-        row, column = _row_of_each_entry(whole.indptr), whole.indices
-        holder = (self.owner // width * width)[row] + (self.column_owner % width)[column]
-        spread = self._exchange(column, holder, self.column_owner)
-        summed = self._exchange(row, holder, self.owner)
+        uses = tally(self._each_block(partial(_grid_reads_of, self.count, width)), self.source.scratch)
+        pairs = (np.divmod(keys, self.count) for keys, _ in uses)
+        spread = self._exchange(
+            (len(users), distinct(users * self.count + self.column_owners_of(columns), self.count**2))
+            for columns, users in pairs
+        )
+        summed = self._exchange(self._each_block(partial(_partial_sums_of, self.count, width)))
         return Traffic(spread.volume + summed.volume, spread.messages + summed.messages)
 
-    def _exchange(self, index: Array, user: Array, home: Array) -> Traffic:
-        """The traffic if fragment `user[e]` works on vector entry `index[e]`, whose place is in `home`."""
-        away = user != home[index]
-        pairs = _count_pairs(index[away], user[away], (len(home), self.count))
-        homes = home[_row_of_each_entry(pairs.indptr)]
-        return Traffic(pairs.nnz, _count_pairs(homes, pairs.indices, (self.count, self.count)).nnz)
+    def _exchange(self, parts: Iterable[tuple[int, Array]]) -> Traffic:
+        """From volumes, each with the pairs of fragments that it passes between."""
+        volume, pairs = 0, np.empty(0, np.int64)
+        for entries, between in parts:
+            volume, pairs = volume + entries, distinct(np.append(pairs, between), self.count**2)
+        return Traffic(volume, len(pairs))
+
+    def _each_block(self, function: Callable[[Selection, Csr, Array, Array], T]) -> Iterator[T]:
+        """`function(rows, block, their owners, the owners of all columns)`."""
+        blocks = self.source.each_block(function, by_rows=[self.owner], by_columns=[self.column_owner])
+        return (result for _, result in blocks)
 
     @property
     def _row_bounds(self) -> Array:
         assert self._bounds is not None
         return np.asarray(np.minimum(self._bounds * self._stride, self._rows))
 
-    def _counts(self, owner: Array) -> Array:
-        return reduce(np.add, each_stretch(partial(np.bincount, minlength=self.count), owner))
-
     def _members(self, owner: Array) -> list[Selection]:
         """The places of each fragment's number in `owner`."""
-        members = self.source.scratch.empty(len(owner), index_type(len(owner)))
-        counts = self._counts(owner)
-        ends = counts.cumsum()
-        filled = ends - counts
-        for part in stretches(len(owner)):
-            order, counts = stable_order(owner[part]), np.bincount(owner[part], minlength=self.count)
-            shifts = np.repeat(filled - (counts.cumsum() - counts), counts)
-            members[np.arange(len(order)) + shifts] = order + part.start
-            filled += counts
-        return [selection(ids) for ids in np.split(members, ends[:-1])]
+        members = stable_order(owner, self.source.scratch).astype(index_type(len(owner)), copy=False)
+        return [selection(ids) for ids in np.split(members, fragment_counts(owner, self.count).cumsum()[:-1])]
 
-    @cached_property
-    def _reads(self) -> Csr:
-        """Fragments by columns: how often each reads each. Only `column_owner` needs more than a flag."""
-        dtype = np.bool_ if self._rows == self._columns else np.int32
-        blocks = self.source.each_block(partial(_reads_of, self.count, dtype), by_rows=[self.owner])
-        return reduce(operator.add, (reads for _, reads in blocks))
+    def _reads(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Columns, a fragment that reads each, and how often it does, in batches. No pair comes twice."""
+        if not self.source.scratch.on_disk:
+            table = _read_table(self.count, self.source.rows(slice(0, self._rows)), self.owner)
+            yield table.indices, np.arange(self.count).repeat(np.diff(table.indptr)), table.data
+            return
+        blocks = self.source.each_block(partial(_reads_of, self.count), by_rows=[self.owner])
+        for keys, uses in tally((keys for _, keys in blocks), self.source.scratch):
+            yield keys // self.count, keys % self.count, uses
 
 
 def _bounds_of(owner: Array, count: int) -> Array | None:
@@ -290,22 +347,57 @@ def _foreign_columns(number: int, _: Selection, block: Csr, column_owner: Array)
     return distinct(block.indices[column_owner.take(block.indices) != number], block.shape[1])
 
 
-def _reads_of(count: int, dtype: type[np.generic], _: Selection, block: Csr, owner: Array) -> Csr:
-    """Rows with one owner are joined first. Most partitions have far fewer such runs than rows."""
+def _read_table(count: int, A: Csr, owner: Array) -> Csr:
+    """Fragments by columns: how often each reads each. Runs of rows with one owner are joined first."""
     bounds = np.concatenate(([0], np.flatnonzero(owner[1:] != owner[:-1]) + 1, [len(owner)]))
     runs = len(bounds) - 1
-    by_run: Csr = csr_array(
-        (np.ones(block.nnz, dtype), block.indices, block.indptr[bounds]), shape=(runs, block.shape[1])
-    )
+    by_run: Csr = csr_array((np.ones(A.nnz, np.int32), A.indices, A.indptr[bounds]), shape=(runs, A.shape[1]))
     members: Csr = csr_array(
-        (np.ones(runs, dtype), (owner[bounds[:-1]], np.arange(runs, dtype=np.int32))), shape=(count, runs)
+        (np.ones(runs, np.int32), (owner[bounds[:-1]], np.arange(runs, dtype=np.int32))), shape=(count, runs)
     )
     return members @ by_run
 
 
-def _row_of_each_entry(indptr: Array) -> Array:
-    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
+def _reads_of(count: int, _: Selection, block: Csr, owner: Array) -> Array:
+    return _keys(block.indices, owner.repeat(np.diff(block.indptr)), count)
 
 
-def _count_pairs(first: Array, second: Array, shape: tuple[int, int]) -> Csr:
-    return csr_array((np.ones(len(first), dtype=np.int64), (first, second)), shape=shape)
+def _foreign_reads_of(_: Selection, block: Csr, owner: Array, column_owner: Array) -> Array:
+    readers, columns = owner.repeat(np.diff(block.indptr)), block.shape[1]
+    foreign = readers != column_owner.take(block.indices)
+    return distinct(_keys(readers[foreign], block.indices[foreign], columns), _ANY_KEY)
+
+
+def _grid_reads_of(
+    count: int, width: int, _: Selection, block: Csr, owner: Array, column_owner: Array
+) -> Array:
+    """The columns that are used away from their holders, as column × count + user."""
+    users = _grid_users(width, block, owner, column_owner)
+    away = users != column_owner.take(block.indices)
+    return distinct(_keys(block.indices[away], users[away], count), _ANY_KEY)
+
+
+def _partial_sums_of(
+    count: int, width: int, _: Selection, block: Csr, owner: Array, column_owner: Array
+) -> tuple[int, Array]:
+    """How many partial sums these rows get from other fragments of a grid, and between which pairs."""
+    users, rows = (
+        _grid_users(width, block, owner, column_owner),
+        np.arange(len(owner)).repeat(np.diff(block.indptr)),
+    )
+    away = users != owner[rows]
+    rows, users = np.divmod(distinct(_keys(rows[away], users[away], count), len(owner) * count), count)
+    return len(rows), distinct(_keys(users, owner[rows], count), count**2)
+
+
+def _grid_users(width: int, block: Csr, owner: Array, column_owner: Array) -> Array:
+    """The fragment that has each entry, in a grid of this width."""
+    users: Array = (owner // width * width).repeat(np.diff(block.indptr)) + column_owner.take(
+        block.indices
+    ) % width
+    return users
+
+
+def _keys(major: Array, minor: Array, minors: int) -> Array:
+    """Pairs of numbers as single ones, which sort by `major` first."""
+    return major.astype(np.int64) * minors + minor

@@ -14,6 +14,7 @@ from peermv.errors import InputError
 from peermv.matrices.row_source import RowSource, as_source
 from peermv.partitioning.balanced import balanced
 from peermv.partitioning.checks import check_count, relative_speeds
+from peermv.partitioning.clustered import clustered
 from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.hypergraph import hypergraph
 from peermv.partitioning.measures import Partition
@@ -21,6 +22,7 @@ from peermv.partitioning.own import names_own_method, own_count, own_owners
 from peermv.partitioning.paper_contiguous import fsnr, fsnz, gfsnr
 from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
 from peermv.partitioning.rcm import rcm
+from peermv.partitioning.rows import loads_of
 
 Method: TypeAlias = str | PathLike[str] | Array | Sequence[int] | Callable[[Csr, int, int], Any]
 
@@ -34,7 +36,7 @@ def cut(
     seed: int = 0,
     nit: int | None = None,
 ) -> Partition:
-    """Cut the rows of a canonical CSR matrix into `k` fragments.
+    """Cut the rows of a canonical CSR matrix, or of a source, into `k` fragments.
 
     `method` is one of `METHODS`, or the user's own: an owner array, a file that holds one, a function
     `f(A, k, seed)` that returns one, or that function's name as `module:function`. `speeds` gives each
@@ -51,10 +53,12 @@ def cut(
             f"Leave them out, or choose from: {', '.join(SPEED_AWARE)}."
         )
     if name is None:
-        name, owner = own_owners(A.whole(), count, method, seed)
+        name, owner = own_owners(A, count, method, seed)
+        partition = Partition(A, owner, count, name)
     else:
-        owner = _run(name, A, relative_speeds(speeds, count), seed, nit)
-    return Partition(A, owner, count, name, time.perf_counter() - started)
+        partition = _run(name, A, relative_speeds(speeds, count), seed, nit)
+    partition.seconds = time.perf_counter() - started
+    return partition
 
 
 def builtin_name(method: object) -> str | None:
@@ -82,17 +86,25 @@ def owner_count(method: Method, rows: int) -> int | None:
     return None if is_auto(method) or builtin_name(method) else own_count(method, rows)
 
 
-def _run(name: str, A: RowSource, speeds: Array, seed: int, nit: int) -> Array:
-    prefix, count = np.ascontiguousarray(A.prefix), len(speeds)
-    methods: dict[str, Callable[[], Array]] = {
+def _run(name: str, A: RowSource, speeds: Array, seed: int, nit: int) -> Partition:
+    prefix, count, scratch = np.ascontiguousarray(A.prefix), len(speeds), A.scratch
+    bounds: dict[str, Callable[[], Array]] = {
         "fsnr": lambda: fsnr(len(prefix) - 1, count),
         "gfsnr": lambda: gfsnr(prefix, count, seed, nit),
         "fsnz": lambda: fsnz(prefix, count, nit),
-        "gfsnz": lambda: gfsnz(np.diff(prefix), count, nit),
-        "s-gfsnz": lambda: sorted_gfsnz(np.diff(prefix), count, nit),
-        "contiguous": lambda: contiguous(prefix, speeds),
-        "balanced": lambda: balanced(prefix, speeds, nit),
+        "contiguous": lambda: contiguous(prefix, speeds, scratch),
+    }
+    if name == "clustered":
+        if (owner := clustered(A, speeds, seed)) is not None:
+            return Partition(A, owner, count, name)
+        bounds[name] = bounds["contiguous"]
+    if name in bounds:
+        return Partition.of_ranges(A, bounds[name](), name)
+    owners: dict[str, Callable[[], Array]] = {
+        "gfsnz": lambda: gfsnz(loads_of(prefix, scratch), count, nit, scratch),
+        "s-gfsnz": lambda: sorted_gfsnz(loads_of(prefix, scratch), count, nit, scratch),
+        "balanced": lambda: balanced(prefix, speeds, nit, scratch),
         "rcm": lambda: rcm(A.whole(), speeds),
         "hypergraph": lambda: hypergraph(A.whole(), speeds, seed),
     }
-    return methods[name]()
+    return Partition(A, owners[name](), count, name)

@@ -15,9 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from peermv.arrays import Array, Csr
+from peermv.arrays import Array
 from peermv.errors import InputError
+from peermv.matrices.row_source import RowSource
 from peermv.partitioning.measures import Partition
+from peermv.partitioning.rows import computed
+from peermv.scratch import each_stretch, stretches
 
 FUNCTION_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<function>[^\W\d]\w*)")
 
@@ -27,7 +30,7 @@ def names_own_method(text: str) -> bool:
     return any(mark in text for mark in "./\\:") or Path(text).is_file()
 
 
-def own_owners(A: Csr, count: int, method: object, seed: int) -> tuple[str, Array]:
+def own_owners(A: RowSource, count: int, method: object, seed: int) -> tuple[str, Array]:
     """The method's name for reports, and the checked owner of each row."""
     if isinstance(method, str | os.PathLike):
         name = os.fsdecode(method)
@@ -35,10 +38,11 @@ def own_owners(A: Csr, count: int, method: object, seed: int) -> tuple[str, Arra
     else:
         name = getattr(method, "__name__", type(method).__name__) if callable(method) else "owners"
     if callable(method):
+        matrix = A.whole().copy()  # so that the job's matrix can't be spoiled
         with _running(name):
-            method = method(A.copy(), count, seed)  # a copy, so that the job's matrix can't be spoiled
+            method = method(matrix, count, seed)
     source = "The owner array" if name == "owners" else f"The owner array from {name}"
-    return name, _checked(method, A.shape[0], count, source)
+    return name, computed(A.scratch, np.int32, np.array, _checked(method, A.shape[0], count, source))
 
 
 def own_count(method: object, rows: int) -> int | None:
@@ -72,13 +76,13 @@ def _names_function(text: str) -> bool:
 
 
 def _read_owners(path: Path) -> Array:
-    from peermv.matrices import read_vectors
+    from peermv.matrices.vectors import open_vectors
 
     if not path.exists():
         raise InputError(
             f"The method {str(path)!r} is neither an existing file of owners nor module:function."
         )
-    owners = read_vectors(path)
+    owners = open_vectors(path)
     return owners.ravel() if 1 in owners.shape else owners  # on one line, or in one column
 
 
@@ -107,7 +111,7 @@ def _running(name: str) -> Iterator[None]:
 
 
 def _checked(owners: object, rows: int, count: int | None, source: str) -> Array:
-    """The owners as int32. With no `count`, the highest of them sets it."""
+    """The owners as a vector, of any type of number. With no `count`, the highest of them sets it."""
     rule = (
         f"It must give each of the {rows:,} rows a fragment from 0 {f'to {count - 1:,}' if count else 'up'}."
     )
@@ -119,15 +123,22 @@ def _checked(owners: object, rows: int, count: int | None, source: str) -> Array
         raise InputError(f"{source} is not an array of numbers but a {type(owners).__name__}. {rule}")
     if owner.shape not in ((rows,), (rows, 1), (1, rows)):
         raise InputError(f"{source} has {' × '.join(f'{n:,}' for n in owner.shape)} entries. {rule}")
-    owner = owner.ravel().astype(np.float64)
-    if owner.min() == 1 and count in (None, owner.max()):
+    owner = owner.reshape(-1)
+    if min(each_stretch(np.min, owner)) == 1 and count in (None, max(each_stretch(np.max, owner))):
         raise InputError(f"{source} counts fragments from 1. {rule} Subtract 1.")
-    count = count or int(owner.max(initial=0, where=owner < rows)) + 1
-    (bad,) = (~((owner >= 0) & (owner < count) & (owner == np.floor(owner)))).nonzero()
-    if len(bad):
-        raise InputError(f"{source} puts row {bad[0]:,} in fragment {owner[bad[0]]:.10g}. {rule}")
-    owner = owner.astype(np.int32)
-    (empty,) = (np.bincount(owner, minlength=count) == 0).nonzero()
+    count = count or 1 + int(
+        max(each_stretch(lambda some: some.max(initial=0, where=some.astype(float) < rows), owner))
+    )
+    counts = np.zeros(count, np.int64)
+    for part in stretches(rows):
+        some = owner[part].astype(np.float64)
+        (bad,) = (~((some >= 0) & (some < count) & (some == np.floor(some)))).nonzero()
+        if len(bad):
+            raise InputError(
+                f"{source} puts row {part.start + bad[0]:,} in fragment {some[bad[0]]:.10g}. {rule}"
+            )
+        np.add.at(counts, some.astype(np.intp), 1)
+    (empty,) = (counts == 0).nonzero()
     if len(empty):
         raise InputError(
             f"{source} leaves fragment {empty[0]:,} empty: it uses {count - len(empty):,} of {count:,}. "

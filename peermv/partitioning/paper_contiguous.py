@@ -1,6 +1,6 @@
 """The paper's three contiguous fragmentations: `fsnr`, `gfsnr` and `fsnz`.
 
-`prefix` and `bounds` mean what they do in `contiguous`.
+Each returns its bounds. Those and `prefix` mean what they do in `contiguous`.
 """
 
 from bisect import bisect_right
@@ -8,13 +8,12 @@ from bisect import bisect_right
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.partitioning.rows import owners_of
 
 
 def fsnr(rows: int, count: int) -> Array:
     """Same number of rows: with rows = q * count + p, the first p fragments get q + 1 and the rest q."""
     q, p = divmod(rows, count)
-    return owners_of(_bounds_of(q + (np.arange(count) < p)))
+    return _bounds_of(q + (np.arange(count) < p))
 
 
 def gfsnr(prefix: Array, count: int, seed: int, nit: int) -> Array:
@@ -23,7 +22,7 @@ def gfsnr(prefix: Array, count: int, seed: int, nit: int) -> Array:
     longer = np.random.default_rng(seed).permutation(count) < p
     bounds = _bounds_of(q + longer)
     _move_boundaries(prefix, bounds, nit, fewest_rows=q, most_rows=q + 1)
-    return owners_of(bounds)
+    return bounds
 
 
 def fsnz(prefix: Array, count: int, nit: int) -> Array:
@@ -44,7 +43,7 @@ def fsnz(prefix: Array, count: int, nit: int) -> Array:
         starts.append(min(max(end, start + 1), rows - later))
     bounds = np.array([*starts, rows])
     _move_boundaries(prefix, bounds, nit, fewest_rows=1, most_rows=rows)
-    return owners_of(bounds)
+    return bounds
 
 
 def _bounds_of(sizes: Array) -> Array:

@@ -4,23 +4,24 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.partitioning.dealing import deal
-from peermv.partitioning.rows import stable_order
+from peermv.partitioning.rows import in_own_order, stable_order
 from peermv.partitioning.trading import Fragments, either_side
+from peermv.scratch import Scratch
 
 
-def gfsnz(row_loads: Array, count: int, nit: int) -> Array:
+def gfsnz(row_loads: Array, count: int, nit: int, scratch: Scratch) -> Array:
     """The first rows open the fragments and each later row goes to the least loaded one. Then swaps."""
-    owner = np.concatenate((np.arange(count, dtype=np.int32), deal(row_loads[count:], row_loads[:count])))
-    _swap(Fragments(row_loads, owner, count), nit)
+    owner = scratch.empty(len(row_loads), np.int32)
+    owner[:count] = np.arange(count)
+    deal(row_loads[count:], row_loads[:count], owner[count:])
+    _swap(Fragments(row_loads, owner, count, scratch), nit)
     return owner
 
 
-def sorted_gfsnz(row_loads: Array, count: int, nit: int) -> Array:
+def sorted_gfsnz(row_loads: Array, count: int, nit: int, scratch: Scratch) -> Array:
     """`gfsnz` on the rows in order of increasing load."""
-    order = stable_order(row_loads)
-    owner = np.empty(len(row_loads), dtype=np.int32)
-    owner[order] = gfsnz(row_loads[order], count, nit)
-    return owner
+    order = stable_order(row_loads, scratch)
+    return in_own_order(gfsnz(scratch.picked(row_loads, order), count, nit, scratch), order, scratch)
 
 
 def _swap(fragments: Fragments, nit: int) -> None:

@@ -9,7 +9,8 @@ from scipy.sparse import block_array, csr_array
 
 from peermv.arrays import Array, Csr
 from peermv.partitioning.contiguous import contiguous
-from peermv.partitioning.rows import stable_order
+from peermv.partitioning.rows import in_own_order, owners_of, stable_order
+from peermv.scratch import IN_MEMORY
 
 # A node with this many times the square root of all nodes as neighbours would flatten the search's levels.
 HUB_FACTOR = 10
@@ -17,12 +18,15 @@ HUB_FACTOR = 10
 
 def rcm(A: Csr, speeds: Array) -> Array:
     """The owner of each row."""
+    return cut_in_order(A, np.diff(A.indptr), speeds)
+
+
+def cut_in_order(A: Csr, row_loads: Array, speeds: Array) -> Array:
+    """The same for rows that weigh something other than their lengths."""
     order = _cuthill_mckee(_graph(A))[::-1]
     order = order[order < A.shape[0]]
-    prefix = np.concatenate(([0], np.cumsum(np.diff(A.indptr)[order])))
-    owner = np.empty(len(order), dtype=np.int32)
-    owner[order] = contiguous(prefix, speeds)
-    return owner
+    prefix = np.concatenate(([0], np.cumsum(row_loads[order])))
+    return in_own_order(owners_of(contiguous(prefix, speeds)), order, IN_MEMORY)
 
 
 def _graph(A: Csr) -> Csr:

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from peermv.arrays import Csr
 from peermv.errors import require_choice
 from peermv.matrices.row_source import RowSource
@@ -24,6 +22,7 @@ _PARTITION_COSTS = {
     "balanced": (500e-6, 150e-6, 170e-9, 0.0),
     "rcm": (0.1, 7e-6, 0.0, 100e-9),
     "hypergraph": (0.3, 0.0, 0.0, 4e-6),
+    "clustered": (1.5, 0.02, 200e-9, 200e-9),
 }
 _COARSEST_ROWS_A_FRAGMENT = 160  # Mt-KaHyPar shrinks the hypergraph to this before it cuts
 _RESERVED_VECTORS = 17  # enough for CG, and the rows' ids
@@ -66,9 +65,7 @@ def fragment_bytes(rows: int, nnz: int, itemsize: int, columns: int = 0) -> int:
 
 def fragment_sizes(partition: Partition) -> list[int]:
     """What each of its fragments reserves."""
-    A, own_columns = partition.source, partition.row_counts
-    if A.shape[0] != A.shape[1]:
-        own_columns = np.bincount(partition.column_owner, minlength=partition.count)
+    A, own_columns = partition.source, partition.column_counts
     shapes = zip(partition.row_counts.tolist(), partition.loads.tolist(), own_columns.tolist(), strict=True)
     return [fragment_bytes(rows, nnz, A.dtype.itemsize, columns) for rows, nnz, columns in shapes]
 

@@ -1,8 +1,13 @@
 """Small matrices for the partitioning tests."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 import scipy.sparse
 from hypothesis import strategies as st
+
+from peermv.matrices.row_source import RowsInMemory
 
 
 def with_loads(loads):
@@ -47,3 +52,37 @@ def requests(draw, most_rows=40):
     count = draw(st.integers(1, min(rows, 8)))
     speeds = draw(st.lists(st.sampled_from([0.1, 1, 1, 2, 3, 7.7]), min_size=count, max_size=count))
     return loads, count, speeds
+
+
+class Streamed(RowsInMemory):
+    """A source that passes for too large to hold. It counts the entries that are read."""
+
+    fits_whole = False
+
+    def __init__(self, matrix, block_rows, stride=1):
+        super().__init__(matrix)
+        self.block_rows, self.stride, self.entries_read = block_rows, stride, 0
+        self.longest_row = int(np.diff(matrix.indptr).max())
+        self.prefix = np.append(matrix.indptr[:-1:stride], matrix.indptr[-1])
+
+    def rows(self, picked):
+        block = super().rows(picked)
+        self.entries_read += block.nnz
+        return block
+
+    def block_end(self, start):
+        return min((start // self.block_rows + 1) * self.block_rows, self.shape[0])
+
+    def whole(self):
+        raise AssertionError("the whole matrix was read")
+
+
+@contextmanager
+def in_short_stretches(length=7):
+    """Small arrays then take the paths of long ones."""
+    with (
+        patch("peermv.scratch.STRETCH_ENTRIES", length),
+        patch("peermv.partitioning.tally.RUN_KEYS", 4 * length),
+        patch("peermv.partitioning.tally._MARKS_A_RUN", 4),
+    ):
+        yield

@@ -130,7 +130,7 @@ def test_without_mtkahypar_only_this_method_is_missing():
     slow_links = "--network=latency=1ms,bandwidth=1Mbit", "--products=1000000"
     assert methods(*slow_links, without=False) == ["hypergraph"]
     assert methods(*slow_links) in (["rcm"], ["contiguous"])
-    assert len(methods("--method=all")) == 8
+    assert len(methods("--method=all")) == 9
     named = partition("--method=hypergraph")
     assert named.returncode == 2 and "needs the package mtkahypar" in named.stderr
 

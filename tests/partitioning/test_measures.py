@@ -10,16 +10,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peermv.partitioning import Partition, cut
-from tests.partitioning.cases import scattered, with_loads
+from tests.partitioning.cases import Streamed, in_short_stretches, scattered, with_loads
 
 
-@settings(max_examples=120)
+@pytest.mark.parametrize("form", ["in memory", "in pieces", "in strides", "in strides, cut by rows"])
+@settings(max_examples=80)
 @given(st.integers(1, 25), st.integers(0, 25), st.integers(1, 12), st.floats(0, 0.6), st.integers(0, 999))
-def test_measures_equal_a_direct_count(rows, columns, count, density, seed):
-    columns, count = columns if seed % 2 and columns else rows, min(count, rows)
+def test_measures_equal_a_direct_count(form, rows, columns, count, density, seed):
+    stride = 2 + seed % 5 if "strides" in form else 1
+    cut_stride = stride if form == "in strides" else 1
+    groups = -(-rows // cut_stride)
+    columns, count = columns if seed % 2 and columns else rows, min(count, groups)
     A = scattered(rows, columns, density, seed)
-    owner = np.random.default_rng(seed).permutation(rows) % count
-    owner = owner if seed % 3 else np.sort(owner)
+    owners = np.random.default_rng(seed).permutation(groups) % count
+    owners = owners if seed % 3 else np.sort(owners)
+    with in_short_stretches():
+        source = A if form == "in memory" else Streamed(A, 1 + seed % 7, stride)
+        assert_measures(Partition(source, owners, count, "test"), A, owners.repeat(cut_stride)[:rows])
+
+
+def assert_measures(p, A, owner):
+    (rows, columns), count = A.shape, p.count
     entries = list(zip(*A.nonzero(), strict=True))
     uses = Counter((owner[i], j) for i, j in entries)
     holder = owner.tolist()
@@ -36,7 +47,15 @@ def test_measures_equal_a_direct_count(rows, columns, count, density, seed):
     width = {1: 1, 4: 2, 6: 2, 8: 2, 9: 3, 10: 2, 12: 3}.get(count, 1)
     cell = {(i, j): owner[i] // width * width + holder[j] % width for i, j in entries}
 
-    p = Partition(A, owner, count, "test")
+    assert p.owner.tolist() == p.owners_of(np.arange(rows)).tolist() == owner.tolist()
+    for f in range(count):
+        assert np.arange(rows)[p.fragment_rows[f]].tolist() == [i for i in range(rows) if owner[i] == f]
+        assert np.arange(columns)[p.fragment_columns[f]].tolist() == [
+            j for j in range(columns) if holder[j] == f
+        ]
+        assert p.ghosts[f].tolist() == sorted(j for reader, j in uses if reader == f != holder[j])
+    assert p.column_counts.tolist() == [holder.count(f) for f in range(count)]
+    assert p.lower_bound == max(math.ceil(len(entries) / count), np.diff(A.indptr).max())
     assert p.loads.tolist() == [sum(owner[i] == f for i, _ in entries) for f in range(count)]
     assert p.row_counts.tolist() == np.bincount(owner).tolist()
     assert p.column_owner.tolist() == holder

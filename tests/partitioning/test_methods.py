@@ -15,7 +15,7 @@ from peermv.partitioning import cut
 from tests.partitioning.cases import ODD, requests, scattered, shuffled, with_loads
 from tests.shared import manifest
 
-QUICK = [method for method in METHODS if method != "hypergraph"]
+QUICK = [method for method in METHODS if method not in ("hypergraph", "clustered")]
 QUICK_WITH_SPEEDS = ["contiguous", "balanced", "rcm"]
 
 

@@ -69,7 +69,8 @@ def test_dealing_in_rounds_equals_dealing_singly(count):
     rng = np.random.default_rng(count)
     rows = np.concatenate((rng.integers(4, 6, 9000), rng.zipf(2, 20000) - 1, np.full(9000, 7)))
     start = rng.integers(-9, 9, count)
-    assert deal(rows, start).tolist() == literal_deal(rows, start)
+    deal(rows, start, owner := np.empty_like(rows))
+    assert owner.tolist() == literal_deal(rows, start)
 
 
 @pytest.mark.parametrize("method", PAPER_METHODS[1:])
