@@ -83,6 +83,8 @@ class FragmentShape:
     bandwidth: float = math.inf
     separator: float = 0.0  # rows in a cut across the fragment
     coupling: float = 0.0  # the entries of x that cross between fragments, over all rows
+    matrix_rows: int = 0
+    diameter: float = math.inf  # of the whole mesh, in rows
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ class Forecast:
     iteration_share: float = 1.0  # of the iterations that Jacobi would take
     most_iterations: float = math.inf  # however large the mesh is
     build_delays: int = 0  # exchanges and sums that building waits for, one after another
+    build_bytes: float = 0.0  # that a peer sends and receives, where that is much more than halos
+    apply_bytes: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -164,6 +164,21 @@ def test_three_of_eight_peers_crash_during_the_build_or_the_solve(share, solver)
     assert report["coarse_rows"] > 200 and report["overlap_rows"] > 0
 
 
+@pytest.mark.parametrize("make", [lambda: load("diffusion2d:60"), lambda: convection(60, 0.05)])
+def test_the_coarse_space_outlives_small_updates_until_they_add_up(make):
+    first, builds_s = make(), []
+    b, other = random_b(first), load("diffusion2d:60,seed=5")
+    with peermv.simulate(8, "latency=20ms") as net:
+        D = net.distribute(first, "contiguous")
+        for share in np.linspace(0, 0.15, 16):
+            D.update(matrix := sp.csr_array((1 - share) * first + share * other))
+            result = D.solve(b, "gmres", "schwarz")
+            assert result.iterations <= 14 and true_residual(matrix, b, result.x) <= 1e-8
+            builds_s.append(D.report()["preconditioner_seconds"])
+    is_cheap = np.array(builds_s[1:]) < 0.8 * builds_s[0]
+    assert is_cheap[0] and 0.5 < is_cheap.mean() < 1
+
+
 def test_on_real_peers_of_which_one_is_killed():
     matrix = load("diffusion2d:100")
     b = random_b(matrix)

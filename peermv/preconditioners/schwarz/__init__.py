@@ -21,7 +21,8 @@ from peermv.preconditioners.descriptor import (
     PreconditionerError,
 )
 from peermv.preconditioners.factors import Factors
-from peermv.preconditioners.schwarz.coarse import coarse_problem
+from peermv.preconditioners.schwarz.coarse import coarse_problem, smoothed
+from peermv.preconditioners.schwarz.drift import has_drifted, imprint_of
 from peermv.preconditioners.schwarz.patches import patches_of, pieces_of
 from peermv.preconditioners.schwarz.subdomain import DEEPEST_OVERLAP, Borrowing, overlapped, peer_rows
 from peermv.preconditioners.schwarz.trial import TRIAL_VECTORS, residuals_left
@@ -40,6 +41,7 @@ _CLEAR_HARM = 2  # on the squared residual of a trial; a coarse problem that tie
 _MOST_FETCHES = 100
 _PATCHING_PRODUCTS = 450  # that take as long as finding the patches
 _FEWEST_ITERATIONS, _ITERATIONS_A_COUPLING = 15, 45
+_ITERATIONS_BESIDES = 8  # those that cross a patch
 _SHARE_A_COUPLING = 0.5  # of the iterations of Jacobi; measured on meshes, where it comes to 10 to 40
 
 
@@ -50,11 +52,18 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     if entry_bytes * (nnz + height) > demands.room_bytes:
         raise PreconditionerError("Schwarz's subdomains don't fit in a peer's --memory")
     rows, sizes, diagonal = await processor.run_slow(25 * product_s, _rows_and_sizes, A)
-    modes = await finest_modes(A, demands.modes) or Modes(np.ones((height, 1)), np.arange(height))
-    coarse_rows = min(max(_COARSE_ROWS, _COARSE_ROWS_A_PEER * communicator.size), _MOST_COARSE_ROWS)
-    pieces, crossing = await processor.run_slow(
-        5e-3 + _PATCHING_PRODUCTS * product_s, _coarse_space, rows, sizes, modes, coarse_rows / A.shape[0]
-    )
+    imprint, kept = await processor.run(10 * product_s, imprint_of, rows, sizes), None
+    earlier = demands.earlier if isinstance(demands.earlier, Schwarz) else None
+    if earlier and earlier.coarse and not await A.sum(float(has_drifted(imprint, earlier.imprint))):
+        imprint, kept = earlier.imprint, earlier.coarse
+        P, crossing, kinds = kept.space, 0, 0
+    else:
+        modes = await finest_modes(A, demands.modes) or Modes(np.ones((height, 1)), np.arange(height))
+        coarse_rows = min(max(_COARSE_ROWS, _COARSE_ROWS_A_PEER * communicator.size), _MOST_COARSE_ROWS)
+        P, crossing = await processor.run_slow(
+            5e-3 + _PATCHING_PRODUCTS * product_s, _coarse_space, rows, sizes, modes, coarse_rows / A.shape[0]
+        )
+        kinds = modes.vectors.shape[1]
 
     halo = Borrowing.of_halo(A)
     # With little room, exact factors gain more than an overlap does.
@@ -63,7 +72,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     allowance = min(max(_MOST_GROWTH * nnz, _FREE_OVERLAP), spare_entries)
     own = [
         communicator.rank,
-        pieces.shape[1],
+        P.shape[1],
         crossing,
         rows.nnz,
         allowance / max(halo.count, 1),
@@ -75,7 +84,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     _, widths, crossings, entries, entries_a_ghost, rooms = table[np.argsort(table[:, 0])].T
 
     subdomain, overlap = await overlapped(A, rows, halo_ids, entries_a_ghost)
-    room_bytes = demands.room_bytes - csr_bytes(rows) - csr_bytes(pieces) - csr_bytes(subdomain)
+    room_bytes = demands.room_bytes - csr_bytes(rows) - csr_bytes(P) - csr_bytes(subdomain)
     factors = await processor.run_slow(
         0.0, _factored, subdomain, replace(demands, room_bytes=0.8 * room_bytes), processor.may_compile
     )
@@ -84,21 +93,19 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     del subdomain
 
     M = one_level = Schwarz(A, overlap, factors, None, demands.symmetric)
-    coarse, size, kinds = None, int(widths.sum()), modes.vectors.shape[1]
-    if size:
-        columns = pieces.indices + int(widths[: communicator.rank].sum())
-        pieces = Csr((pieces.data, columns, pieces.indptr), shape=(height, size))
+    coarse, size = None, kept.size if kept else int(widths.sum())
+    left = replace(demands, room_bytes=room_bytes - TRIAL_VECTORS * height * demands.dtype.itemsize)
+    if size and not kept:
+        P = Csr((P.data, P.indices + int(widths[: communicator.rank].sum()), P.indptr), shape=(height, size))
         patch_width = entries.sum() / max(crossings.sum(), 1)
-        coarse = await coarse_problem(
-            *(A, rows, diagonal, pieces, overlap),
-            replace(demands, room_bytes=room_bytes - TRIAL_VECTORS * height * demands.dtype.itemsize),
-            degree=min(round(_DEGREE_A_WIDTH * patch_width), _HIGHEST_DEGREE),
-            kinds=kinds,
-            least_room_bytes=rooms.min() / 4,
-        )
+        degree = min(round(_DEGREE_A_WIDTH * patch_width), _HIGHEST_DEGREE)
+        P = await smoothed(A, rows, diagonal, P, degree, kinds, left.room_bytes)
+    if size:
+        coarse = await coarse_problem(A, rows, diagonal, P, overlap, left, rooms.min() / 4)
     if coarse is not None:
         M = Schwarz(A, overlap, factors, coarse, demands.symmetric)
-        if not coarse.is_definite:
+        has_passed = kept is not None and not kept.is_definite
+        if not coarse.is_definite and not has_passed:
             with_it, without = await residuals_left(A, [M, one_level], demands.dtype)
             M = M if with_it < _CLEAR_HARM * without else one_level
 
@@ -107,8 +114,8 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     joining = communicator.start_joining(np.array([min(affordable, _MOST_FETCHES), overlap.count], float))
     fetches, borrowed = (await joining).reshape(-1, 2).T
     M.kept_fetches = 0 if demands.symmetric else max(0, int(fetches.min()))
-    M.nbytes += M.kept_fetches * fetch_bytes
-    M.described = {"overlap_rows": int(borrowed.sum())}
+    M.nbytes += M.kept_fetches * fetch_bytes + imprint.nbytes
+    M.described, M.imprint = {"overlap_rows": int(borrowed.sum())}, imprint
     return M
 
 
@@ -149,13 +156,22 @@ def forecast(shape: FragmentShape) -> Forecast:
     growth = 1 + min(_MOST_GROWTH, DEEPEST_OVERLAP * shape.coupling)
     local = block.forecast(replace(shape, rows=round(growth * shape.rows), nnz=round(growth * shape.nnz)))
     coarse = block.forecast(FragmentShape(_COARSE_ROWS, 25 * _COARSE_ROWS, shape.words))
+    # The overlap's rows of A and of A P travel, and each peer gets all terms of the coarse matrix.
+    entries_moved = 2 * (growth - 1) * shape.nnz + 4 * _COARSE_ROWS * shape.nnz / max(shape.rows, 1)
+    # The coarse problem leaves at most what Jacobi would have to do on a mesh as wide as one patch.
+    patch_width = shape.diameter ** (1 - math.log(_COARSE_ROWS, max(shape.matrix_rows, _COARSE_ROWS)))
     product_s = product_seconds(shape.rows, shape.nnz, round(8 * shape.words))
     return Forecast(
         build_s=local.build_s + coarse.build_s + 0.02 + (_PATCHING_PRODUCTS + 400) * product_s,
         apply_s=local.apply_s + coarse.apply_s + 5 * product_s,
         start_s=local.start_s,
         build_delays=16,
-        most_iterations=_FEWEST_ITERATIONS + _ITERATIONS_A_COUPLING * shape.coupling,
+        build_bytes=8 * (1 + shape.words) * entries_moved,
+        apply_bytes=8 * shape.words * ((growth - 1) * shape.rows + 2 * _COARSE_ROWS),
+        most_iterations=min(
+            _FEWEST_ITERATIONS + _ITERATIONS_A_COUPLING * shape.coupling,
+            _ITERATIONS_BESIDES + 2 * patch_width,
+        ),
         iteration_share=min(0.5, _SHARE_A_COUPLING * shape.coupling),
     )
 

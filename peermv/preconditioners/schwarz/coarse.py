@@ -38,6 +38,12 @@ class CoarseProblem:
     image: Csr | None  # A P, on the peer's rows and its overlap; the symmetric form doesn't need it
 
     @property
+    def space(self) -> Csr:
+        """The peer's rows of P, with all its columns."""
+        own = self.prolongator
+        return Csr((own.data, self.columns[own.indices], own.indptr), shape=(own.shape[0], self.size))
+
+    @property
     def _matrices(self) -> list[Csr]:
         return [one for one in (self.prolongator, self.restrictor, self.image) if one is not None]
 
@@ -57,11 +63,14 @@ class CoarseProblem:
         return total
 
 
-async def smoothed(A: LocalOperator, rows: Csr, diagonal: Array, P: Csr, degree: int, widest: float) -> Csr:
+async def smoothed(
+    A: LocalOperator, rows: Csr, diagonal: Array, P: Csr, degree: int, kinds: int, room_bytes: float
+) -> Csr:
     """P times the polynomial in D⁻¹ A that lowers its energy most (Vaněk and Brezina), an exchange a degree.
 
-    `diagonal` is at least each row's magnitude. A peer whose rows would pass `widest` entries keeps them.
+    `diagonal` is at least each row's magnitude. A peer whose rows would grow too long keeps them.
     """
+    widest = min(_WIDEST_ROWS * kinds, _entries_within(room_bytes, rows) / 2 / rows.shape[0])
     halo, inverse = Borrowing.of_halo(A), np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal != 0)
 
     def step(P: Csr, extended: Csr, root: float) -> Csr:
@@ -83,20 +92,14 @@ async def coarse_problem(
     A: LocalOperator,
     rows: Csr,
     diagonal: Array,
-    pieces: Csr,
+    P: Csr,
     overlap: Borrowing,
     demands: Demands,
-    *,
-    degree: int,
-    kinds: int,
     least_room_bytes: float,
 ) -> CoarseProblem | None:
     """None, on all peers, if it is too dense, is singular or doesn't fit in `demands.room_bytes`."""
-    communicator, processor, size = A.communicator, A.processor, pieces.shape[1]
-    most_entries = demands.room_bytes / (_BYTES_AN_ENTRY * rows.dtype.itemsize / 8)
-    P = await smoothed(
-        A, rows, diagonal, pieces, degree, min(_WIDEST_ROWS * kinds, most_entries / 2 / rows.shape[0])
-    )
+    communicator, processor, size = A.communicator, A.processor, P.shape[1]
+    most_entries = _entries_within(demands.room_bytes, rows)
     extended = await Borrowing.of_halo(A).stacked_rows(P)
 
     def galerkin() -> tuple[Csr, Csr] | None:
@@ -137,6 +140,11 @@ async def coarse_problem(
     return CoarseProblem(
         size, own, Csr(own.conj().T), columns, everyones_columns, factors, not indefinite, image
     )
+
+
+def _entries_within(room_bytes: float, rows: Csr) -> float:
+    entries: float = room_bytes / (_BYTES_AN_ENTRY * rows.dtype.itemsize / 8)
+    return entries
 
 
 def _multiplications(left: Csr, right: Csr) -> int:

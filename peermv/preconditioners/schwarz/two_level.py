@@ -27,16 +27,17 @@ class Schwarz(FetchingPreconditioner):
         coarse: CoarseProblem | None,
         symmetric: bool,
     ) -> None:
-        self._A, self._overlap, self._factors, self._coarse = A, overlap, factors, coarse
+        self._A, self._overlap, self._factors, self.coarse = A, overlap, factors, coarse
         self._symmetric = symmetric
         self.nbytes = factors.nbytes + (coarse.nbytes if coarse else 0)
         self._cost_s = factors.cost_s + vector_seconds(len(A.row_map) + overlap.count, 6)
         self._cost_s += coarse.cost_s if coarse else 0.0
         self.described: dict[str, Any] = {}
+        self.imprint: Array = np.empty(0)  # of the values for which the coarse space was made
 
     async def fetch(self, r: Array) -> Array:
         """r on the overlap, and then Pᴴ r."""
-        A, coarse = self._A, self._coarse
+        A, coarse = self._A, self.coarse
         if coarse is None:
             return await self._overlap.entries(r)
         joining = A.communicator.start_joining(coarse.restrictor @ r)
@@ -53,7 +54,7 @@ class Schwarz(FetchingPreconditioner):
 
     @np.errstate(all="ignore")
     def _solve(self, r: Array, fetched: Array) -> Array:
-        coarse, count = self._coarse, self._overlap.count
+        coarse, count = self.coarse, self._overlap.count
         residual = np.concatenate([r, fetched[:count]])
         solution = np.empty_like(residual)
         if coarse is None:
@@ -68,4 +69,4 @@ class Schwarz(FetchingPreconditioner):
         return solution
 
     def facts(self) -> dict[str, Any]:
-        return self.described | {"coarse_rows": self._coarse.size if self._coarse else 0}
+        return self.described | {"coarse_rows": self.coarse.size if self.coarse else 0}
