@@ -1,6 +1,7 @@
 """Bare CSR arrays and their compiled product, for matrices that peers derive from their own rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,13 +85,25 @@ def product(
     left: SparseRows, right: SparseRows, width: int, most_entries: float = MOST_ENTRIES
 ) -> SparseRows:
     """Its pattern follows from theirs alone, since entries that cancel stay."""
-    dtype, most_entries = np.result_type(left.values, right.values), min(most_entries, MOST_ENTRIES)
-    capacity = int(min(2 * max(len(left.values), len(right.values)), most_entries)) + width
+    dtype, guess = np.result_type(left.values, right.values), 2 * max(len(left.values), len(right.values))
+    return filled(partial(_multiply, *left, *right), (left.height, width), dtype, guess, most_entries)
+
+
+def filled(
+    fill: Callable[..., int],
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    guessed_entries: int,
+    most_entries: float = MOST_ENTRIES,
+) -> SparseRows:
+    """The rows that a kernel writes, which takes the last five arguments of `_multiply` and acts like it."""
+    (height, width), most_entries = shape, min(most_entries, MOST_ENTRIES)
+    capacity = int(min(guessed_entries, most_entries)) + width
     result = SparseRows(
-        np.zeros(left.height + 1, np.uint32), np.empty(capacity, np.uint32), np.empty(capacity, dtype)
+        np.zeros(height + 1, np.uint32), np.empty(capacity, np.uint32), np.empty(capacity, dtype)
     )
     places, done = np.zeros(width, np.uint32), 0
-    while (done := _multiply(*left, *right, *result, places, done)) < left.height:
+    while (done := fill(*result, places, done)) < height:
         if result.starts[done] > most_entries:
             raise TooManyEntriesError
         capacity = int(min(1.5 * capacity, most_entries)) + width + 1

@@ -28,6 +28,13 @@ def gauged(matrix):
     return sp.csr_array(phases @ matrix @ phases.conj())
 
 
+def in_units(matrix, units=None):
+    """S A S, by default with a random S that spans two decades."""
+    random = 10 ** np.random.default_rng(0).uniform(-1, 1, matrix.shape[0])
+    scaling = sp.diags_array(random if units is None else units)
+    return sp.csr_array(scaling @ matrix @ scaling)
+
+
 def with_coefficients(side, along, across):
     difference = sp.diags_array([1.0, -1.0], offsets=[0, -1], shape=(side + 1, side))
     first, second = sp.kron(sp.eye_array(side), difference), sp.kron(difference, sp.eye_array(side))
@@ -60,6 +67,11 @@ KINDS = {
     "anisotropy": (lambda: with_coefficients(80, np.ones(6480), np.full(6480, 1e-4)), 22),
     "gauged": (lambda: gauged(load("poisson2d:80")), 22),
     "hermitian": (lambda: hermitian(80), 40),
+    "random units": (lambda: in_units(load("diffusion2d:80")), 30),
+    "nearly equal units": (lambda: in_units(load("mesh2d:6000"), 1 + np.sin(np.arange(6000) ** 2) / 4), 18),
+    "two units": (lambda: -in_units(load("poisson2d:80"), np.repeat([1, 100.0] * 2, 1600)), 20),
+    "gauged, in units": (lambda: in_units(gauged(load("poisson2d:80"))), 24),
+    "breeze, in units": (lambda: in_units(windy(80, 0.3)), 28),
     "neumann": (lambda: graph_laplacian(80), 30),
     "components": (lambda: sp.block_diag([graph_laplacian(side) for side in (50, 1, 2, 3, 30)]), 30),
     "breeze": (lambda: windy(80, 0.3), 25),

@@ -11,6 +11,7 @@ from peermv.linalg.rank_matrix import RankMatrix
 from peermv.linalg.sparse_rows import MOST_ENTRIES, TooManyEntriesError
 from peermv.preconditioners.amg.cycle import SmoothedLevel
 from peermv.preconditioners.amg.hierarchy import Hierarchy
+from peermv.preconditioners.amg.rescaling import rescale
 from peermv.preconditioners.amg.tentative import finest_modes
 from peermv.preconditioners.descriptor import (
     Demands,
@@ -28,15 +29,18 @@ _MOST_GROWTH = 20  # of a product's entries over the finest level's
 
 
 class Multigrid(Preconditioner):
-    """One V-cycle, for the matrix with each row turned so that its diagonal is positive."""
+    """One V-cycle, for the matrix with its rows and its columns multiplied by factors, if there are any."""
 
-    def __init__(self, hierarchy: Hierarchy, turns: Array | None) -> None:
-        self.hierarchy, self._turns = hierarchy, turns
+    def __init__(self, hierarchy: Hierarchy, row_factors: Array | None, column_factors: Array | None) -> None:
+        self.hierarchy, self._row_factors, self._column_factors = hierarchy, row_factors, column_factors
         self.nbytes = sum(level.nbytes for level in hierarchy.levels)
+        self.nbytes += sum(one.nbytes for one in (row_factors, column_factors) if one is not None)
 
     async def apply(self, r: Array, out: Array) -> None:
         finest, *below = self.hierarchy.levels
-        await finest.solve(r if self._turns is None else self._turns * r, out, below)
+        await finest.solve(r if self._row_factors is None else self._row_factors * r, out, below)
+        if self._column_factors is not None:
+            out *= self._column_factors
 
     def facts(self) -> dict[str, Any]:
         sizes = self.hierarchy.sizes
@@ -52,11 +56,13 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
         raise PreconditionerError(no_room)
     matrix = await RankMatrix.of(A)
     turns = await A.processor.run_slow(matrix.seconds(1), _turn_rows, matrix, demands.symmetric)
+    modes = await finest_modes(A, demands.modes)
+    units = None if modes else await rescale(matrix)
     hierarchy = Hierarchy(demands, min(most_entries, _MOST_GROWTH * max(nnz, 10**6)))
     earlier = demands.earlier.hierarchy if isinstance(demands.earlier, Multigrid) else None
     is_kept = earlier is not None and earlier.dtype == matrix.rows.values.dtype
-    building = hierarchy.build(matrix, await finest_modes(A, demands.modes), earlier if is_kept else None)
-    del matrix  # so that it is freed once the next level exists
+    building = hierarchy.build(matrix, modes, earlier if is_kept else None)
+    del matrix, modes  # so that they are freed once the next level exists
     try:
         await building
     except TooManyEntriesError:
@@ -65,7 +71,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
         ) from None
     if isinstance(finest := hierarchy.levels[0], SmoothedLevel):
         await A.processor.run_slow(0.0, finest.compile)
-    return Multigrid(hierarchy, turns)
+    return Multigrid(hierarchy, turns if units is None else units if turns is None else turns * units, units)
 
 
 def _turn_rows(matrix: RankMatrix, symmetric: bool) -> Array | None:
@@ -83,7 +89,7 @@ def _turn_rows(matrix: RankMatrix, symmetric: bool) -> Array | None:
 def forecast(shape: FragmentShape) -> Forecast:
     product_s = product_seconds(shape.rows, shape.nnz, round(8 * shape.words))
     return Forecast(
-        build_s=5e-3 + 70 * product_s,
+        build_s=10e-3 + 70 * product_s,
         apply_s=1e-4 + 5 * product_s,
         start_s=NUMBA_LOAD_S,
         iteration_share=0.2,

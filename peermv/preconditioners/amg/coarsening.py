@@ -8,7 +8,7 @@ from peermv.arrays import Array
 from peermv.jit import kernel
 from peermv.linalg.rank_matrix import RankMatrix
 from peermv.linalg.scatter import Scatter, ids_on
-from peermv.linalg.sparse_rows import SparseRows, product
+from peermv.linalg.sparse_rows import SparseRows, product, stacked
 from peermv.preconditioners.amg.prolongation import smoothed, spectral_radius
 from peermv.preconditioners.amg.tentative import Modes, Tentative
 
@@ -20,28 +20,33 @@ MOST_MERGED = 64  # ranks into one at a time, which bounds its connections
 class Coarsening:
     """One rank's part. The columns of P and R are the entries `column_ids` of the next level.
 
-    Of those, `transfer` moves all that P reads, and R writes only to the first `written`.
+    Both are stored by columns, whose loops are longer than their rows', and so quicker.
     """
 
-    prolongator: SparseRows  # with the ghosts' rows, so that they need no second exchange
-    restrictor: SparseRows
+    prolongator: SparseRows  # Pᵀ
+    restrictor: SparseRows  # Rᵀ, which is often the same
+    ghost_rows: SparseRows  # of P, so that the ghosts need no second exchange
     column_ids: Array
-    written: int
     transfer: Scatter
     height: int  # of the next level, on this rank
     span: int  # every so many ranks, one has rows there
 
     @property
     def nbytes(self) -> int:
-        is_shared = np.may_share_memory(self.restrictor.values, self.prolongator.values)
-        return self.prolongator.nbytes + self.column_ids.nbytes + (not is_shared) * self.restrictor.nbytes
+        own_bytes = (
+            self.prolongator.nbytes + (self.restrictor is not self.prolongator) * self.restrictor.nbytes
+        )
+        return own_bytes + self.ghost_rows.nbytes + self.column_ids.nbytes
 
-    async def coarse_matrix(self, A: RankMatrix, most_entries: float) -> RankMatrix:
+    async def coarse_matrix(self, A: RankMatrix, most_entries: float, P: SparseRows | None) -> RankMatrix:
+        """`P` has the rank's rows and the ghosts', if they are still at hand."""
+
         def multiply() -> SparseRows:
-            width, left = len(self.column_ids), self.restrictor.transposed(self.written)
-            if left.values.dtype.kind == "c":
-                np.conjugate(left.values, out=left.values)
-            return product(left, product(A.rows, self.prolongator, width, most_entries), width, most_entries)
+            left = self.restrictor._replace(values=self.restrictor.values.conj())
+            right = P or stacked([self.prolongator.transposed(A.height), self.ghost_rows])
+            return product(
+                product(left, A.rows, A.width, most_entries), right, len(self.column_ids), most_entries
+            )
 
         reach = len(self.restrictor.values) / max(1, A.height)
         terms = await A.processor.run_slow(A.seconds(4 * reach), multiply)
@@ -68,9 +73,9 @@ class Coarsening:
 
 @kernel()
 def _add_squares(starts: Array, columns: Array, values: Array, weights: Array, out: Array) -> None:
-    for row in range(len(weights)):
+    for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
-            out[columns[entry]] += weights[row] * abs(values[entry]) ** 2
+            out[row] += weights[columns[entry]] * abs(values[entry]) ** 2
 
 
 def next_span(counts: Array, span: int, fine_rows: int) -> int:
@@ -87,8 +92,11 @@ async def coarsen(
     scale: Array,
     lumps: Array,
     mirrored: Array | None,
-) -> Coarsening:
-    """`counts` has each rank's width of `tentative`. With `mirrored` values, R is smoothed by Aᵀ."""
+) -> tuple[Coarsening, SparseRows]:
+    """It also gives P by rows. `counts` has each rank's width of `tentative`.
+
+    With `mirrored` values, R is smoothed by Aᵀ.
+    """
     rank = A.communicator.rank
     owner = rank - rank % span
     own_ids = ids_on(owner, int(counts[owner:rank].sum()), tentative.width)
@@ -104,8 +112,11 @@ async def coarsen(
 
     reach = len(tentative.rows.values) / max(1, A.height)
     own_rows, *other = await A.processor.run_slow(A.seconds(3 + 3 * reach), smooth)
-    prolongator, column_ids = await A.extended(own_rows, ids, tentative.width)
-    restrictor = other[0] if other else prolongator.picked(slice(0, A.height))
+    by_columns = await A.processor.run_slow(
+        0.0, lambda: [one.transposed(len(ids)) for one in (own_rows, *other)]
+    )
+    P, column_ids = await A.extended(own_rows, ids, tentative.width)
+    ghost_rows = P.picked(np.arange(A.height, A.width))
     height = int(counts[rank : rank + span].sum()) if rank == owner else 0
     transfer = await Scatter.planned(A.communicator, column_ids)
-    return Coarsening(prolongator, restrictor, column_ids, len(ids), transfer, height, span)
+    return Coarsening(by_columns[0], by_columns[-1], ghost_rows, column_ids, transfer, height, span), P

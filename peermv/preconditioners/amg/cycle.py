@@ -10,7 +10,14 @@ from peermv.arrays import Array
 from peermv.kernels.cost import dense_seconds
 from peermv.linalg.rank_matrix import RankMatrix
 from peermv.preconditioners.amg.coarsening import Coarsening
-from peermv.preconditioners.amg.smoother import Splitting, prolong, restrict, sweep_down, sweep_up
+from peermv.preconditioners.amg.smoother import (
+    Splitting,
+    find_residual,
+    prolong,
+    restrict,
+    sweep_down,
+    sweep_up,
+)
 
 NULL_SHARE = 1e-13  # of the finest diagonal's weight: a smaller eigenvalue is the rounding of a zero
 
@@ -22,7 +29,7 @@ class Level(ABC):
 
     @abstractmethod
     async def solve(self, b: Array, out: Array, below: Sequence["Level"]) -> None:
-        """out ≈ A⁻¹ b"""
+        """out ≈ A⁻¹ b. They are different arrays."""
 
 
 class ElsewhereLevel(Level):
@@ -69,22 +76,23 @@ class SmoothedLevel(Level):
 
     def compile(self) -> None:
         none, (starts, columns, values) = self._x[:0], self.splitting.lower
-        rows, diagonal = (starts[:1], columns, values), self.splitting.diagonal[:0]
-        sweep_down(*rows, diagonal, none, none)
-        restrict(*rows, diagonal, none, *rows, none)
-        prolong(*rows, none, none)
-        sweep_up(*rows, *rows, diagonal, none, none, none)
+        rows, inverse = (starts[:1], columns, values), self.splitting.inverse[:0]
+        sweep_down(*rows, inverse, none, none)
+        find_residual(*rows, inverse, none, none)
+        restrict(*rows, none, none)
+        prolong(*rows, *rows, none, none)
+        sweep_up(*rows, *rows, inverse, none, none, none)
 
     async def solve(self, b: Array, out: Array, below: Sequence["Level"]) -> None:
         run, splitting, coarsening, x = self._processor.run, self.splitting, self.coarsening, self._x
         await run(self._sweep_s, sweep_down, *splitting.lower, splitting.inverse, b, x)
         await self._halo.fetch(x, x)
-        down = *splitting.upper, splitting.diagonal, x, *coarsening.restrictor, self._coarse
-        await run(self._sweep_s + self._transfer_s, restrict, *down)
+        await run(self._sweep_s, find_residual, *splitting.upper, splitting.inverse, x, out)
+        await run(self._transfer_s, restrict, *coarsening.restrictor, out, self._coarse)
         await coarsening.transfer.add_back(self._coarse, self._coarse_b)
         await below[0].solve(self._coarse_b, self._coarse_x, below[1:])
         await coarsening.transfer.fetch(self._coarse_x, self._coarse)
-        await run(self._transfer_s, prolong, *coarsening.prolongator, self._coarse, x)
+        await run(self._transfer_s, prolong, *coarsening.prolongator, *coarsening.ghost_rows, self._coarse, x)
         await run(
             1.5 * self._sweep_s, sweep_up, *splitting.lower, *splitting.upper, splitting.inverse, b, x, out
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.linalg.rank_matrix import RankMatrix
+from peermv.linalg.sparse_rows import SparseRows
 from peermv.preconditioners.amg.coarsening import Coarsening, coarsen, next_span
 from peermv.preconditioners.amg.cycle import NULL_SHARE, DenseLevel, ElsewhereLevel, Level, SmoothedLevel
 from peermv.preconditioners.amg.smoother import Splitting
@@ -52,13 +53,14 @@ class Hierarchy:
             if earlier and not self.levels and not await self._is_like(earlier, A, smoothing.splitting):
                 earlier = None
             if earlier and isinstance(kept := earlier.levels[len(self.levels)], SmoothedLevel):
-                coarsening = kept.coarsening
+                coarsening, P = kept.coarsening, None
             else:
-                coarsening, modes = await self._coarsening(A, smoothing, modes, span)
+                coarsening, P, modes = await self._coarsening(A, smoothing, modes, span)
             self.levels.append(SmoothedLevel(A, smoothing.splitting, coarsening, self._demands.dtype))
             weights, span = await coarsening.coarse_weights(A, smoothing.weights), coarsening.span
             del smoothing
-            A = await coarsening.coarse_matrix(A, self._most_entries)
+            A = await coarsening.coarse_matrix(A, self._most_entries, P)
+            del P
         self.levels.append(ElsewhereLevel())
 
     async def _count(self, A: RankMatrix) -> None:
@@ -103,7 +105,7 @@ class Hierarchy:
 
     async def _coarsening(
         self, A: RankMatrix, smoothing: _Smoothing, modes: Modes | None, span: int
-    ) -> tuple[Coarsening, Modes | None]:
+    ) -> tuple[Coarsening, SparseRows, Modes | None]:
         def find() -> Tentative:
             if modes is not None:
                 return of_modes(A.rows, modes, smoothing.scale)
@@ -115,5 +117,5 @@ class Hierarchy:
         counts = await A.communicator.gather(np.array(tentative.width))
         lumps = A.rows.values if A.rows.values.dtype.kind == "f" else smoothing.couplings
         span = next_span(counts, span, self.sizes[-1]["rows"])
-        coarsening = await coarsen(A, tentative, counts, span, smoothing.scale, lumps, smoothing.mirrored)
-        return coarsening, tentative.coarse_modes and await coarsening.moved_modes(tentative.coarse_modes)
+        coarsening, P = await coarsen(A, tentative, counts, span, smoothing.scale, lumps, smoothing.mirrored)
+        return coarsening, P, tentative.coarse_modes and await coarsening.moved_modes(tentative.coarse_modes)

@@ -1,10 +1,12 @@
 """Smoothing the tentative prolongator by one step of Jacobi, so that it interpolates with little energy."""
 
+from functools import partial
+
 import numpy as np
 
 from peermv.arrays import Array
 from peermv.jit import kernel
-from peermv.linalg.sparse_rows import SparseRows, product
+from peermv.linalg.sparse_rows import SparseRows, filled
 
 _FILTERED_WEIGHT = 1.6  # over a row's sum of magnitudes, which overestimates the spectral radius
 _BLOCK_WEIGHT = 4 / 3  # over the spectral radius
@@ -19,14 +21,10 @@ def smoothed(
 
     `tentative` has the ghosts' rows too. `radius` is that of D⁻¹ A, if the rows' magnitudes say too little.
     """
-    entries = int(np.count_nonzero(is_strong)) + rows.height
-    step = SparseRows(
-        np.zeros(rows.height + 1, np.uint32),
-        np.empty(entries, np.uint32),
-        np.empty(entries, tentative.values.dtype),
+    step = partial(
+        _jacobi_step, *rows, lumps, is_strong, _BLOCK_WEIGHT / radius if radius else 0.0, *tentative
     )
-    _jacobi_step(*rows, lumps, is_strong, _BLOCK_WEIGHT / radius if radius else 0.0, *step)
-    return product(step, tentative, width)
+    return filled(step, (rows.height, width), tentative.values.dtype, 5 * len(tentative.values))
 
 
 def spectral_radius(rows: SparseRows, scale: Array) -> float:
@@ -57,12 +55,20 @@ def _jacobi_step(
     lumps: Array,
     is_strong: Array,
     weight: float,
+    piece_starts: Array,
+    piece_columns: Array,
+    pieces: Array,
     out_starts: Array,
     out_columns: Array,
     out_values: Array,
-) -> None:
-    one, end = np.uint64(1), np.uint64(0)
-    for row in range(len(starts) - 1):
+    places: Array,
+    first: int,
+) -> int:
+    one, end = np.uint64(1), np.uint64(out_starts[first])
+    for row in range(first, len(starts) - 1):
+        begin = end
+        if begin + len(places) > len(out_columns):
+            return row
         diagonal = magnitude = 0.0
         for entry in range(starts[row], starts[row + 1]):
             if columns[entry] == row:
@@ -74,11 +80,23 @@ def _jacobi_step(
         size = abs(diagonal) if weight else (abs(diagonal) + magnitude) / _FILTERED_WEIGHT
         is_smoothed = magnitude > 0 and size > 0 and starts[row + 1] - starts[row] <= _LONGEST_ROW
         factor = (weight if weight else 1.0) / size if is_smoothed else 0.0
-        out_columns[end], out_values[end] = row, 1 - factor * diagonal
-        end += one
+        for piece in range(piece_starts[row], piece_starts[row + 1]):
+            out_columns[end], out_values[end] = piece_columns[piece], (1 - factor * diagonal) * pieces[piece]
+            end += one
+            places[piece_columns[piece]] = end
         if starts[row + 1] - starts[row] <= _LONGEST_ROW:
             for entry in range(starts[row], starts[row + 1]):
-                if is_strong[entry] and columns[entry] != row:
-                    out_columns[end], out_values[end] = columns[entry], -factor * values[entry]
-                    end += one
+                middle = columns[entry]
+                if not is_strong[entry] or middle == row:
+                    continue
+                share = -factor * values[entry]
+                for piece in range(piece_starts[middle], piece_starts[middle + one]):
+                    column = piece_columns[piece]
+                    if places[column] > begin:
+                        out_values[places[column] - one] += share * pieces[piece]
+                    else:
+                        out_columns[end], out_values[end] = column, share * pieces[piece]
+                        end += one
+                        places[column] = end
         out_starts[row + 1] = end
+    return len(starts) - 1

@@ -1,4 +1,4 @@
-"""Gauss-Seidel within a rank and Jacobi between ranks, fused with the transfers to the next level.
+"""Gauss-Seidel within a rank and Jacobi between ranks, and the transfers to the next level.
 
 Each row is stored divided by its diagonal, so single precision holds any scale. Vectors stay in double.
 Going down from x = 0, the sweep reads only L, and its residual only U, which holds the ghosts too.
@@ -18,8 +18,7 @@ from peermv.linalg.sparse_rows import SparseRows
 class Splitting:
     """A = D (L + I + U)"""
 
-    diagonal: Array
-    inverse: Array
+    inverse: Array  # of D
     lower: SparseRows
     upper: SparseRows
 
@@ -37,16 +36,16 @@ class Splitting:
         for part in (lower, upper):
             for array in part[1:]:
                 array.resize(part.starts[-1], refcheck=False)
-        return cls(diagonal, 1 / diagonal, lower, upper)
+        return cls(np.reciprocal(diagonal, out=diagonal), lower, upper)
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.diagonal.nbytes + self.lower.nbytes + self.upper.nbytes
+        return self.inverse.nbytes + self.lower.nbytes + self.upper.nbytes
 
     def change_from(self, other: "Splitting") -> float:
         """The mean over the rows of how much their entries differ, relative to the diagonal."""
         pairs = [(self.lower.values, other.lower.values), (self.upper.values, other.upper.values)]
-        return sum(float(np.abs(own - others).sum()) for own, others in pairs) / max(1, len(self.diagonal))
+        return sum(float(np.abs(own - others).sum()) for own, others in pairs) / max(1, len(self.inverse))
 
 
 @kernel(fastmath={"contract"}, error_model="numpy")
@@ -102,37 +101,47 @@ def sweep_down(starts: Array, columns: Array, values: Array, inverse: Array, b: 
         x[row] = total
 
 
-@kernel(fastmath={"contract"})
-def restrict(
-    starts: Array,
-    columns: Array,
-    values: Array,
-    diagonal: Array,
-    x: Array,
-    weight_starts: Array,
-    weight_columns: Array,
-    weights: Array,
-    coarse: Array,
-) -> None:
-    """coarse = Rᴴ r, where r = −D U x is the residual after `sweep_down`."""
-    coarse[:] = 0
-    for row in range(np.uint64(len(diagonal))):
+@kernel(fastmath={"contract"}, error_model="numpy")
+def find_residual(starts: Array, columns: Array, values: Array, inverse: Array, x: Array, r: Array) -> None:
+    """r = −D U x, which is the residual after `sweep_down`."""
+    for row in range(np.uint64(len(r))):
         total = x.dtype.type(0)
         for entry in range(starts[row], starts[row + np.uint64(1)]):
             total -= values[entry] * x[columns[entry]]
-        total *= diagonal[row]
-        for entry in range(weight_starts[row], weight_starts[row + np.uint64(1)]):
-            coarse[weight_columns[entry]] += np.conj(weights[entry]) * total
+        r[row] = total / inverse[row]
 
 
 @kernel(fastmath={"contract"})
-def prolong(starts: Array, columns: Array, weights: Array, coarse: Array, x: Array) -> None:
-    """x += P coarse, for the ghosts too."""
-    for row in range(np.uint64(len(starts) - 1)):
-        total = x[row]
-        for entry in range(starts[row], starts[row + np.uint64(1)]):
-            total += weights[entry] * coarse[columns[entry]]
-        x[row] = total
+def restrict(starts: Array, rows: Array, weights: Array, r: Array, coarse: Array) -> None:
+    """coarse = Rᴴ r, given the columns of R."""
+    coarse[len(starts) - 1 :] = 0
+    for column in range(np.uint64(len(starts) - 1)):
+        total = r.dtype.type(0)
+        for entry in range(starts[column], starts[column + np.uint64(1)]):
+            total += np.conj(weights[entry]) * r[rows[entry]]
+        coarse[column] = total
+
+
+@kernel(fastmath={"contract"})
+def prolong(
+    starts: Array,
+    rows: Array,
+    weights: Array,
+    ghost_starts: Array,
+    ghost_columns: Array,
+    ghost_weights: Array,
+    coarse: Array,
+    x: Array,
+) -> None:
+    """x += P coarse, given the columns of P and then its rows for the ghosts."""
+    for column in range(np.uint64(len(starts) - 1)):
+        value = coarse[column]
+        for entry in range(starts[column], starts[column + np.uint64(1)]):
+            x[rows[entry]] += weights[entry] * value
+    ghosts = x[len(x) - len(ghost_starts) + 1 :]
+    for ghost in range(len(ghosts)):
+        for entry in range(ghost_starts[ghost], ghost_starts[ghost + 1]):
+            ghosts[ghost] += ghost_weights[entry] * coarse[ghost_columns[entry]]
 
 
 @kernel(fastmath={"contract"})

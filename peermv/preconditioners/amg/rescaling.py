@@ -1,0 +1,73 @@
+"""Unknowns in units of their own, as in S A S, where the vector that A nearly annihilates isn't constant.
+
+That vector is found by relaxing D^-½. With rows and columns multiplied by it, the constant serves again.
+"""
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.linalg.rank_matrix import RankMatrix
+from peermv.linalg.sparse_rows import SparseRows
+
+_SAMPLED_ROWS = 10_000
+# A mesh's rows add up to zero or more, but for a few at its boundary. These are shares of the diagonal.
+_SLIGHT_DEFICIT, _GROSS_DEFICIT = 1e-3, 0.5
+_BOUNDARY_SHARE = 0.03  # of the rows
+_SWEEPS, _DAMPING = 16, 0.8
+_LEAST_GAIN = 4  # in the squared residual, over the constant's
+
+
+async def rescale(A: RankMatrix) -> Array | None:
+    """Turn A into V A V and return V, unless the constant is about as good. No diagonal entry is negative."""
+    sampled, slight, gross = await A.communicator.start_sum(
+        await A.processor.run_slow(min(A.seconds(10), 1e-3), _deficits, A)
+    )
+    if not gross and slight <= _BOUNDARY_SHARE * sampled:
+        return None
+    diagonal = await A.processor.run_slow(A.seconds(1), lambda: A.diagonal().real)
+    diagonal = np.where(diagonal > 0, diagonal, 1.0)
+    couplings = (await A.processor.run_slow(0.0, _as_real, A)).as_scipy(A.width)
+
+    async def residual(vector: Array) -> Array:
+        whole = await A.with_ghosts(vector)
+        return await A.processor.run(A.seconds(1.5), lambda: couplings @ whole / diagonal)
+
+    vector = diagonal**-0.5
+    for _ in range(_SWEEPS):
+        vector = vector - _DAMPING * await residual(vector)
+    squares = [np.square(await residual(one) / one).sum() for one in (vector, np.ones(A.height))]
+    own, constants, unfit = await A.communicator.start_sum(np.array([*squares, (~(vector > 0)).sum()]))
+    if unfit or not _LEAST_GAIN * own < constants:
+        return None
+    await A.processor.run_slow(A.seconds(5), _multiply_both_sides, A, await A.with_ghosts(vector))
+    return vector
+
+
+def _deficits(A: RankMatrix) -> Array:
+    """Of a sample: how many rows there are, and how many add up to slightly and to far below zero."""
+    picked = np.arange(0, A.height, 1 + A.height // _SAMPLED_ROWS)
+    rows = A.rows.picked(picked)
+    row = rows.row_of_each_entry()
+    is_diagonal = rows.columns == picked[row]
+    values = _couplings(rows.values, is_diagonal)
+    sums, diagonal = (np.bincount(row, one, len(picked)) for one in (values, values * is_diagonal))
+    counts = [np.count_nonzero(sums < -share * diagonal) for share in (_SLIGHT_DEFICIT, _GROSS_DEFICIT)]
+    return np.array([len(picked), *counts])
+
+
+def _as_real(A: RankMatrix) -> SparseRows:
+    rows = A.rows
+    if rows.values.dtype.kind == "f":
+        return rows
+    return rows._replace(values=_couplings(rows.values, rows.columns == rows.row_of_each_entry()))
+
+
+def _couplings(values: Array, is_diagonal: Array) -> Array:
+    """The aggregates follow the phases of a complex matrix, so only its magnitudes count."""
+    return values if values.dtype.kind == "f" else np.where(is_diagonal, 1, -1) * np.abs(values)
+
+
+def _multiply_both_sides(A: RankMatrix, factors: Array) -> None:
+    values = A.rows.values
+    values *= np.repeat(factors[: A.height], np.diff(A.rows.starts))
+    values *= factors[A.rows.columns]
