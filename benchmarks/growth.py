@@ -30,6 +30,8 @@ def measure(source):
     A = peermv.load(source)
     b = np.random.default_rng(0).standard_normal(A.shape[0])
     vectors = np.ones((4, len(b)))
+    with peermv.local(2) as net:  # peers that compile a kernel, once for the machine, keep some 40 MB more
+        net.distribute(A).solve(b, "cg", "none", maxiter=1)
     with peermv.local(2) as net:
         # Idle, but with the compiler loaded: that costs the same at any size.
         with net.distribute(peermv.load("poisson2d:20"), format="csr") as small:

@@ -49,6 +49,8 @@ def measure(source):
             solved(D, b)
             return time.perf_counter() - started_s
 
+    with peermv.local(2) as net:  # peers that compile a kernel, once for the machine, keep some 40 MB more
+        solved(net.distribute(A), b)
     with peermv.local(2) as net:
         with net.distribute(peermv.load("poisson2d:60"), format="csr") as small:
             solved(small, np.ones(3600))

@@ -49,7 +49,7 @@ class CentralOperator(Operator):
         return self._job.summary.diagonal
 
     def row_magnitudes(self) -> Array:
-        return self._job.summary.row_magnitudes
+        return np.array(self._job.summary.row_magnitudes)
 
     async def _multiply(self, x: Array, out: Array) -> None:
         await self._job.products.multiply(x, "plain", out)

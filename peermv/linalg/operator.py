@@ -81,7 +81,7 @@ class Operator(ABC):
 
     @abstractmethod
     def row_magnitudes(self) -> Array:
-        """Each of this peer's rows' sum of absolute values."""
+        """Each of this peer's rows' sum of absolute values, in a new array."""
 
     @abstractmethod
     async def _multiply(self, x: Array, out: Array) -> None: ...

@@ -27,6 +27,7 @@ CHEAP_COPY_ROWS = 50_000
 SOLVED_ROW = 4 * EPSILON  # of b's entry; a smaller residual is only rounding
 # Vectors that every solver holds: b, x, the best x, Jacobi's diagonal, the rows' weights, and temporaries.
 SHARED_VECTORS = 7
+_WEIGHED_AT_ONCE = 8192  # rows, which spares a copy of the residual
 _ITERATIONS_A_WEIGHING = 16  # a weighing takes one more sum, so they grow rarer as they fail
 
 
@@ -42,8 +43,9 @@ class LinearSpec(Spec, frozen=True, kw_only=True):
     seed: Seed = 0
 
 
-def row_weights(magnitudes: Array, least_row: float) -> Array:
-    weights: Array = least_row / np.maximum(magnitudes, least_row)
+def row_weights(magnitudes: Array, least_row: float, out: Array | None = None) -> Array:
+    weights: Array = np.maximum(magnitudes, least_row, out=out)
+    np.divide(least_row, weights, out=weights)
     return weights
 
 
@@ -115,10 +117,13 @@ class LinearSystem(Monitor):
         @np.errstate(all="ignore")
         def own_square() -> float:
             if self._weights is None:
-                self._weights = row_weights(A.row_magnitudes(), spec.least_row)
-            weighted = (r() if callable(r) else r) * self._weights
-            weighted /= spec.weighted_b_norm
-            return float(np.vdot(weighted, weighted).real)
+                self._weights = row_weights(magnitudes := A.row_magnitudes(), spec.least_row, magnitudes)
+            residual, square = r() if callable(r) else r, 0.0
+            for first in range(0, len(residual), _WEIGHED_AT_ONCE):
+                rows = slice(first, first + _WEIGHED_AT_ONCE)
+                weighted = residual[rows] * self._weights[rows] / spec.weighted_b_norm
+                square += float(np.vdot(weighted, weighted).real)
+            return square
 
         cost_s = vector_seconds(len(self._b), 6 if self._weights is not None else 30, self._b.itemsize)
         self._weighted = math.sqrt(await A.sum(await A.processor.run(cost_s, own_square)))

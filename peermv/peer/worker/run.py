@@ -7,6 +7,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
+from peermv.heap import release_freed_memory
 from peermv.kernels.cost import vector_seconds
 from peermv.linalg import LocalOperator, RowMap
 from peermv.linalg.assembly import assemble
@@ -27,6 +28,7 @@ from peermv.solvers.own_code import AllowedCode
 from peermv.solvers.state import SavedState, State
 
 EXPECTED_PRODUCTS = 1000  # of a run's further operators
+_LITTERING_BUILD_S = 0.01  # a preconditioner that takes longer leaves much freed memory in the heap
 
 
 class SolverRun:
@@ -87,6 +89,7 @@ class SolverRun:
         if is_own:
             inputs["allowed"] = allowed
         progress, report_at_s, saved_ticket = Progress(request.run, [], []), clock(), 0
+        is_littered = self._A.processor.timed and building_s > _LITTERING_BUILD_S
         steps = cast(
             AsyncGenerator[float],
             self._solver.iterate(stand_in or self._A, state, M=M, spec=self.spec, **inputs),
@@ -95,6 +98,9 @@ class SolverRun:
             async with aclosing(steps):
                 async for residual in steps:
                     state.iteration, state.residual = state.iteration + 1, residual
+                    if is_littered:  # only now, since the solver's vectors reuse some of it
+                        is_littered = False
+                        release_freed_memory(collect=False)
                     if communicator.rank == 0:
                         progress.iterations.append(state.iteration)
                         progress.residuals.append(float(state.residual))
