@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar, TypeVarTuple
+from weakref import WeakKeyDictionary
 
 from peermv.coordinator.job import Job
 from peermv.coordinator.run_order import Outcome, RunOrder
@@ -12,10 +13,15 @@ from peermv.drivers.history import SolveHistory
 from peermv.links import LinkModel
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
+from peermv.planning.solve_times import Circumstances, SolveTimes
+from peermv.protocol.world import PeerId, World
 from peermv.solvers.state import State
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+# For each submitter, the peers that last built each preconditioner, in whichever job.
+_built_in: WeakKeyDictionary[World, dict[str, set[PeerId]]] = WeakKeyDictionary()
 
 
 class Runner(Protocol):
@@ -27,6 +33,7 @@ class Runner(Protocol):
     partition: Partition
     network: LinkModel  # described or measured; host 0 is the submitter
     loading_share: float  # of the time to load a preconditioner's code, which the peers still have to spend
+    loaded: frozenset[str]  # the preconditioners whose code all peers have loaded
     history: SolveHistory
     holders: list[int]  # of each fragment; its host is one more
 
@@ -44,6 +51,14 @@ class Runner(Protocol):
         """Run work on the submitter that takes about `cost_s` on the reference machine."""
 
 
+def solve_times(
+    runner: Runner, summary: MatrixSummary, cut: Partition, columns: int, has_modes: bool = False
+) -> SolveTimes:
+    """For a matrix on the runner's peers, with so many `columns` to share what is built."""
+    circumstances = Circumstances(columns, has_modes, runner.loading_share, runner.loaded)
+    return SolveTimes(summary, cut, runner.network, runner.exchange, runner.holders, circumstances)
+
+
 class JobRunner:
     """The `Runner` of a job on peers. Under the star baselines its solvers run on the submitter."""
 
@@ -52,12 +67,19 @@ class JobRunner:
         self.partition, self.network, self.holders = job.partition, job.network, job.holders
         self.compute, self.loading_share = job.compute, job.loading_share
         self.history: SolveHistory = job.derived.setdefault(SolveHistory, SolveHistory())
-        self._job = job
+        self._job, self._built = job, _built_in.setdefault(job.world, {})
+        self.loaded = frozenset(name for name, peers in self._built.items() if self._peers() <= peers)
+
+    def _peers(self) -> set[PeerId]:
+        return {worker.id for worker in self._job.deployment.portions}
 
     async def iterate(self, order: RunOrder, state: State) -> Outcome:
         if self.exchange == "direct":
-            return await self._job.iterate(order, state)
-        return await iterate_centrally(self._job, order, state)
+            outcome = await self._job.iterate(order, state)
+        else:
+            outcome = await iterate_centrally(self._job, order, state)
+        self._built[order.spec.preconditioner] = self._peers()
+        return outcome
 
     async def drop_faulty_peers(self) -> bool:
         try:

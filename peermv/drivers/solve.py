@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from peermv.drivers.causes import ROUNDING, UNCONFIRMED, in_words
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.drivers.matched_rows import MatchedRows
 from peermv.drivers.residuals import Candidate, ResidualCheck
-from peermv.drivers.runner import Runner
+from peermv.drivers.runner import Runner, solve_times
+from peermv.drivers.unsolvable import NO_SOLUTION, least_residual
 from peermv.errors import InputError, require_choice
 from peermv.kernels.cost import product_seconds, vector_seconds
-from peermv.matrices.summary import power_of_two
+from peermv.matrices.summary import MatrixSummary, power_of_two
+from peermv.partitioning import Partition
 from peermv.planning.attempts import DIRECT, UNBUILDABLE, Attempt, after_failure
-from peermv.planning.solve_times import Circumstances, SolveTimes
 from peermv.planning.solver_choice import SolverChoice
 from peermv.preconditioners import PRECONDITIONERS, preconditioner_named
 from peermv.preconditioners.descriptor import Form, PreconditionerError
@@ -35,6 +36,7 @@ _CLAIM_MARGIN = 1.1  # a true residual this much above the peers' own is a misma
 _FRUITLESS_REFINEMENTS = 3
 _MAX_CAUSES_SHOWN = 3
 _MOST_ALLOWANCES = 2  # that an attempt may use up, however near the end it seems
+_CONSOLATION = 100  # the allowance for lowering a residual that can't meet rtol
 MOST_MODES = 32
 
 
@@ -144,6 +146,7 @@ class _Shared:
         self.runner, self.rtol = runner, rtol
         self.solver, self.preconditioner = solver, preconditioner  # as the user named them
         self.matched: MatchedRows | None = None  # what the peers solve, if not the user's order
+        self.matching_waits = False  # for exact factors to fail, since they match the rows themselves
         self.maxiter_given = maxiter is not None
         self.maxiter = iteration_limit(maxiter, summary.rows)
         self.product_s = product_seconds(summary.rows, summary.source.nnz, summary.source.dtype.itemsize)
@@ -153,7 +156,7 @@ class _Shared:
         self.b_is_row_sums = False
         self.abandoned: str | None = None  # why no peer is left
 
-    async def plan(self, *, may_match: bool) -> None:
+    async def plan(self, *, may_match: bool, may_wait: bool = True) -> None:
         runner, name = self.runner, self.preconditioner
         # `lu` matches the rows itself, and a named point preconditioner is taken at its word.
         gains = name == AUTO or (
@@ -162,20 +165,17 @@ class _Shared:
         self.matched = None
         if name == AUTO or not runner.summary.source.fits_whole:
             await runner.compute(4 * self.product_s, runner.summary.read_ahead)
-        if may_match and gains and runner.exchange == "direct":
+        await self._choose(runner.summary, runner.partition)
+        may_match = may_match and gains and runner.exchange == "direct"
+        may_wait = may_wait and runner.history.worked in (None, DIRECT)
+        self.matching_waits = may_match and may_wait and self.choice.factors_at_once
+        if may_match and not self.matching_waits:
             self.matched = await runner.compute(
                 3 * self.product_s, runner.history.matched_rows, runner.summary
             )
-        summary, cut = runner.summary, runner.partition
         if self.matched:
-            summary = self.matched.summary
-            cut = await runner.compute(20 * self.product_s, self.matched.cut_like, cut)
-        circumstances = Circumstances(self.columns, self.modes is not None, runner.loading_share)
-        self.choice = SolverChoice(
-            SolveTimes(summary, cut, runner.network, runner.exchange, runner.holders, circumstances)
-        )
-        reading_s = 0.0 if AUTO not in (self.solver, name) else 6 * self.product_s
-        self.attempts = await runner.compute(reading_s, self.choice.attempts, self.solver, name)
+            cut = await runner.compute(20 * self.product_s, self.matched.cut_like, runner.partition)
+            await self._choose(self.matched.summary, cut)
         worked = runner.history.worked
         if (
             self.solver == name == AUTO
@@ -183,6 +183,14 @@ class _Shared:
             and preconditioner_named(worked.preconditioner).form == Form.GENERAL
         ):
             self.attempts = list(dict.fromkeys([worked, *self.attempts]))
+
+    async def _choose(self, summary: MatrixSummary, cut: Partition) -> None:
+        names = self.solver, self.preconditioner
+        self.choice = SolverChoice(
+            solve_times(self.runner, summary, cut, self.columns, self.modes is not None)
+        )
+        reading_s = 6 * self.product_s if AUTO in names else 0.0
+        self.attempts = await self.runner.compute(reading_s, self.choice.attempts, *names)
 
 
 class _Column:
@@ -193,6 +201,7 @@ class _Column:
         self._last_iteration = shared.iterations + shared.maxiter
         self._failures: list[tuple[Attempt, str]] = []
         self._insists = shared.preconditioner != AUTO  # it waits for memory that other jobs hold
+        self._least_residual: float | None = None
         self.best = check.zero
         self.attempt: Attempt | None = None  # the last that ran
 
@@ -207,6 +216,9 @@ class _Column:
         while (attempts or put_off) and not self.best.converged and self._may_go_on():
             if not attempts:
                 attempts, put_off, self._insists = put_off, [], True
+            if shared.matching_waits and (self._failures or put_off):
+                await shared.plan(may_match=True, may_wait=False)
+                attempts = [one for one in shared.attempts if one.preconditioner != DIRECT.preconditioner]
             attempt, *attempts = attempts
             try:
                 cause = await self._pursue(attempt, last=not attempts)
@@ -242,10 +254,24 @@ class _Column:
                     30 * shared.product_s, shared.choice.indefinite_attempts, shared.preconditioner
                 )
                 attempts = [one for one in attempts if one not in dict(self._failures)]
+            if attempts and cause != CONVERGED and self._may_go_on() and await self._proves_unsolvable():
+                shared.matching_waits, put_off = False, []
+                attempts = [replace(attempts[-1], allowance=_CONSOLATION)]
+
+    async def _proves_unsolvable(self) -> bool:
+        """It looks only once."""
+        shared = self._shared
+        if self._least_residual is not None:
+            return False
+        problem = shared.runner.summary, self._check, shared.modes, shared.rtol
+        self._least_residual = await shared.runner.compute(3 * shared.product_s, least_residual, *problem)
+        return self._least_residual > 0
 
     def explain(self) -> str:
         if self._shared.abandoned:
             return self._shared.abandoned
+        if self._least_residual:
+            return NO_SOLUTION.format(self._least_residual)
         failures = self._failures
         if len(failures) > _MAX_CAUSES_SHOWN:
             failures = [*failures[: _MAX_CAUSES_SHOWN - 1], failures[-1]]
@@ -269,7 +295,8 @@ class _Column:
 
     async def _pursue(self, attempt: Attempt, *, last: bool) -> str:
         """Run one solver, and again from its answer while that falls short. Returns why it stopped."""
-        shared, matched, fruitless = self._shared, self._shared.matched, 0
+        shared, fruitless = self._shared, 0
+        matched = None if attempt.preconditioner == DIRECT.preconditioner else shared.matched
         target = max(shared.rtol, EPSILON / 2)
         while True:
             start, first_iteration = self.best, shared.iterations

@@ -15,6 +15,7 @@ from peermv.scratch import each_stretch, put, stretches
 T = TypeVar("T")
 Terms: TypeAlias = tuple[Selection, Array]  # to be added into these places
 
+_SAMPLED_ROWS = 1000
 _ASYMMETRY = 1e-13  # of a row's magnitude; assembling a symmetric matrix leaves about this much
 _ROUNDED_ASYMMETRY = 5e-5  # single precision, or printing six digits, leaves less
 _DIAGONAL_WEIGHT = 0.01  # in the measure of asymmetry, so that a shift doesn't hide it
@@ -128,6 +129,12 @@ class MatrixSummary:
             return float((np.abs(diagonal) / magnitudes).min()) if diagonal.all() else 0.0
 
         return min(each_stretch(least, self.diagonal, self.row_magnitudes))
+
+    @cached_property
+    def outweighed_rows(self) -> float:
+        """The share of the rows, in a sample, whose other entries outweigh the diagonal twice over."""
+        sample = slice(None, None, 1 + self.rows // _SAMPLED_ROWS)
+        return float((3 * np.abs(self.diagonal[sample]) < self.row_magnitudes[sample]).mean())
 
     @property
     def hermitian(self) -> bool:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from peermv.solvers import solver_named
+from peermv.links import LinkModel
+from peermv.preconditioners import preconditioner_named
+from peermv.solvers import SOLVERS, solver_named
 from peermv.solvers.monitor import INDEFINITE, MAXITER
 
 UNBUILDABLE = "unbuildable"  # the cause when a preconditioner doesn't exist
@@ -25,6 +27,20 @@ class Attempt:
 
 
 DIRECT = Attempt("gmres", "lu")
+
+
+def suited_solvers(preconditioner: str, network: LinkModel, *, symmetric: bool) -> list[str]:
+    """Those that `auto` weighs with this preconditioner."""
+    names = preconditioner_named(preconditioner).solvers or [
+        name for name in SOLVERS if solver_named(name).automatic
+    ]
+    # Overlapping a sum costs accuracy, and gains nothing on one machine.
+    return [
+        one.name
+        for one in map(solver_named, names)
+        if (one.symmetric == symmetric or len(names) == 1)
+        and not (one.cost.overlapped and network.one_machine)
+    ]
 
 
 def after_failure(failed: Attempt, cause: str, attempts: list[Attempt]) -> list[Attempt]:

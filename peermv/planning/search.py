@@ -15,11 +15,13 @@ from peermv.links import LinkModel
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Method, Partition, cut
 from peermv.planning.arithmetic import guess_arithmetic
+from peermv.planning.attempts import suited_solvers
 from peermv.planning.cost_model import CostModel
 from peermv.planning.layout import Layout, blank_layout, count_layout, sample_layout, scattered, with_traffic
 from peermv.planning.placement import Pool, Team
 from peermv.planning.solve_model import iteration_seconds
 from peermv.planning.workload import cut_seconds, measuring_seconds, partition_seconds
+from peermv.solvers import solver_named
 
 _CANDIDATES = [method for method in ("rcm", "balanced", "hypergraph") if method in METHODS]
 _RCM_ODDS = 2  # it finds an order about every other time, and nothing cheaper tells which
@@ -161,7 +163,8 @@ class Search:
         model = CostModel(layout, job.network, guess_arithmetic(layout, job.products))
         if not job.solving:
             return model.distribute_s() + job.products * model.product_s(job.exchange), ratio
-        solver = "cg" if job.network.one_machine else "pipecg"  # as `auto` would choose
+        solvers = suited_solvers("jacobi", job.network, symmetric=True)
+        solver = max(solvers, key=lambda name: solver_named(name).cost.overlapped)  # the least hurt by delays
         step_s = iteration_seconds(model, solver, "jacobi", job.exchange)
         waits = step_s > _WAITING_BOUND * (model.multiply_s / model.speed).max()
         if waits and first is not None and first.volume and not job.network.one_machine:

@@ -11,20 +11,23 @@ from functools import cached_property
 
 import numpy as np
 
+from peermv.kernels.cost import product_seconds
 from peermv.links import LinkModel
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
 from peermv.planning.attempts import DIRECT, Attempt
 from peermv.planning.cost_model import Prediction, predict
 from peermv.preconditioners import preconditioner_named
-from peermv.preconditioners.descriptor import Forecast, Form, FragmentShape
+from peermv.preconditioners.descriptor import Forecast, Form, FragmentShape, PreconditionerDescriptor
 from peermv.solvers import solver_named
 from peermv.solvers.arnoldi import MAX_BASIS_SIZE
 
 _MIN_ITERATIONS = 100  # of a mesh
 _ITERATIONS_A_ROOT = 10  # of the condition number: CG's bound for eight digits
 _SLOWDOWN_BY_MODES = 10  # of a preconditioner that ignores them
-_BUILDING_MARGIN = 2  # on a preconditioner's cost, because tuned formats make all else quicker than predicted
+# In diffusion the diagonal balances its row. Where it doesn't, as in a structure, constants aren't the only
+# slow vectors, and every iteration takes longer unless it is given the others.
+_OUTWEIGHED_ROWS, _SLOWDOWN_BY_OUTWEIGHING = 0.1, 3
 _RESTARTS = (30, 300)
 _BASIS_BYTES_A_HOLDER = 2**27
 _BASIS_BYTES = 2**30
@@ -50,6 +53,9 @@ class Circumstances:
     columns: int = 1  # that share what is built
     has_modes: bool = False
     loading_share: float = 1.0  # of the time to load code
+    loaded: frozenset[str] = (
+        frozenset()
+    )  # the preconditioners that the peers have built before, for any matrix
 
 
 def longest_cycle(rows: int, solver_rows: int, itemsize: int) -> int:
@@ -82,37 +88,33 @@ class SolveTimes:
 
     def of(self, attempt: Attempt) -> SolveTime:
         descriptor, partition = preconditioner_named(attempt.preconditioner), self._partition
-        slowdown = _SLOWDOWN_BY_MODES if self._circumstances.has_modes and not descriptor.takes_modes else 1
+        slowdown = self._slowdown(descriptor)
         iterations = self.point_iterations(self.cross_section)
         if descriptor.form != Form.GENERAL:
             return SolveTime(0.0, self._step_s(attempt, iterations), slowdown * iterations)
-        shape = FragmentShape(
-            rows=int(partition.row_counts.max()),
-            nnz=partition.max_load,
-            words=self._itemsize / 8,
-            bandwidth=self.summary.bandwidth,
-            separator=self.cross_section / partition.count ** (2 / 3),
-            coupling=partition.volume / self.summary.rows,
-        )
+        shape = self._shape
         forecast = descriptor.forecast(shape)
         iterations = slowdown * min(2 + forecast.iteration_share * iterations, forecast.most_iterations)
         fragments_a_peer = float(np.bincount(self._holders, partition.loads).max()) / max(shape.nnz, 1)
-        pace = _BUILDING_MARGIN * fragments_a_peer / self._speed
+        pace = self._margin * fragments_a_peer / self._speed
         trips = 1 if self.exchange == "direct" else 2  # the residual travels to the factors and back
-        build_s = self._start_s(forecast) + pace * forecast.build_s + forecast.build_delays * self._delay_s
+        build_s = self._start_s(descriptor, forecast) + pace * forecast.build_s
+        build_s += forecast.build_delays * self._delay_s + forecast.build_bytes * self._byte_s
         step_s = trips * self._step_s(attempt, iterations) + descriptor.exchanges * self._delay_s
-        return SolveTime(build_s / self._circumstances.columns, step_s + pace * forecast.apply_s, iterations)
+        step_s += pace * forecast.apply_s + forecast.apply_bytes * self._byte_s
+        return SolveTime(build_s / self._circumstances.columns, step_s, iterations)
 
-    def direct_s(self, width: float) -> float:
-        """A solve with exact factors of the whole matrix, for a mesh that is `width` rows across."""
+    def direct_s(self, width: float, separator: float) -> float:
+        """A solve with exact factors of the whole matrix, given the rows in a band and in the best cut."""
         summary, nnz = self.summary, self.summary.source.nnz
-        shape = FragmentShape(summary.rows, nnz, self._itemsize / 8, min(summary.bandwidth, width), width)
-        forecast = preconditioner_named(DIRECT.preconditioner).forecast(shape)
+        shape = FragmentShape(summary.rows, nnz, self._itemsize / 8, min(summary.bandwidth, width), separator)
+        descriptor = preconditioner_named(DIRECT.preconditioner)
+        forecast = descriptor.forecast(shape)
         hosts = [self.network.host(1 + peer) for peer in set(self._holders)]
         uploads_s = max(nnz / len(hosts) / host.uplink_bytes_per_s for host in hosts)
         download_s = max(nnz * (1 - 1 / len(hosts)) / host.downlink_bytes_per_s for host in hosts)
         moving_s = (self._itemsize + 8) * max(uploads_s, download_s) * (len(hosts) > 1)
-        build_s = self._start_s(forecast) + forecast.build_s / self._speed + moving_s
+        build_s = self._start_s(descriptor, forecast) + forecast.build_s / self._speed + moving_s
         solve_s = 2 * forecast.apply_s / self._speed + 12 * self._prediction.reduction_s
         return build_s / self._circumstances.columns + solve_s
 
@@ -144,8 +146,43 @@ class SolveTimes:
         vectors_s = cost.vector_seconds(self._solver_rows, self._itemsize, form, basis, fused=True)
         return (exchange_s + vectors_s / cost.products / self._speed) * cost.handicap
 
-    def _start_s(self, forecast: Forecast) -> float:
+    def _start_s(self, descriptor: PreconditionerDescriptor, forecast: Forecast) -> float:
+        if descriptor.name in self._circumstances.loaded:
+            return 0.0
         return self._circumstances.loading_share * forecast.start_s / self._speed
+
+    def _slowdown(self, descriptor: PreconditionerDescriptor) -> float:
+        if self._circumstances.has_modes:
+            return 1 if descriptor.takes_modes else _SLOWDOWN_BY_MODES
+        return _SLOWDOWN_BY_OUTWEIGHING if self.summary.outweighed_rows > _OUTWEIGHED_ROWS else 1
+
+    @cached_property
+    def _shape(self) -> FragmentShape:
+        """Of the largest fragment. The best cut across it is a cube's, or a slab's if it is thinner."""
+        partition, matrix_rows = self._partition, self.summary.rows
+        rows, face = int(partition.row_counts.max()), max(1.0, partition.volume / partition.count / 2)
+        return FragmentShape(
+            rows=rows,
+            nnz=partition.max_load,
+            words=self._itemsize / 8,
+            bandwidth=self.summary.bandwidth,
+            separator=min(self.cross_section / partition.count ** (2 / 3), rows / math.sqrt(face)),
+            coupling=partition.volume / matrix_rows,
+            matrix_rows=matrix_rows,
+            diameter=matrix_rows / self.cross_section,
+        )
+
+    @cached_property
+    def _margin(self) -> float:
+        """On a preconditioner's work. Tuned formats halve the rivals' arithmetic, but none of their waits."""
+        work_s = product_seconds(self._shape.rows, self._shape.nnz, self._itemsize) / self._speed
+        return 1 + min(1.0, work_s / self._prediction.product_s[self.exchange])
+
+    @cached_property
+    def _byte_s(self) -> float:
+        """On the slowest link. A peer that is alone sends nothing."""
+        hosts = [self.network.host(1 + peer) for peer in set(self._holders)]
+        return (len(hosts) > 1) / min(min(one.uplink_bytes_per_s, one.downlink_bytes_per_s) for one in hosts)
 
     @cached_property
     def _dominant_iterations(self) -> float:

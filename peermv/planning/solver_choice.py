@@ -9,17 +9,21 @@ import math
 from dataclasses import replace
 
 from peermv.checks import AUTO
-from peermv.planning.attempts import DIRECT, Attempt
+from peermv.planning.attempts import DIRECT, Attempt, suited_solvers
 from peermv.planning.solve_times import SolveTimes
 from peermv.preconditioners import PRECONDITIONERS, preconditioner_named
 from peermv.preconditioners.descriptor import Form
 from peermv.preconditioners.fill import front_width
-from peermv.solvers import SOLVERS, solver_named
+from peermv.solvers import solver_named
 
-_INDEFINITE_SLOWDOWN = 30  # in iterations, when the spectrum surrounds zero
+_INDEFINITE_SLOWDOWN = 10  # in iterations, when the spectrum surrounds zero
 _WEAK_DIAGONAL = 0.1  # of a row's magnitude
 _REFINEMENTS = 10  # the cycle of GMRES, and the patience, with exact factors
 _QUICKLY_ORDERED_ENTRIES = 500_000
+_FRONT_OVER_CUT = 2  # a front of a breadth-first search is about this much wider than the best cut
+_WITHIN_REACH = 4  # times an iteration's guessed time, which it may well take
+_WORTH_A_DETOUR = 0.5  # of the time of exact factors, for a second attempt that may fail too
+_QUICKER_THAN_MATCHING_S = 0.3
 _LEAST_ALLOWANCE = 20
 _TWO_LEVEL_PATIENCE = 100
 
@@ -33,6 +37,7 @@ class SolverChoice:
 
     def __init__(self, times: SolveTimes) -> None:
         self._times, self._summary = times, times.summary
+        self.factors_at_once = False  # the attempts start with exact factors that take next to no time
 
     def attempts(self, solver: str, preconditioner: str) -> list[Attempt]:
         if solver != AUTO:
@@ -49,7 +54,8 @@ class SolverChoice:
                 Attempt("cg", one.preconditioner) for one in first if solver_named(one.solver).cost.overlapped
             ]
             attempts = [*first, *steadier, *self._general_attempts(preconditioner)]
-            attempts = self._with_direct(attempts, preconditioner, self._times.cross_section)
+            if self._may_factor(preconditioner):
+                attempts = self._with_direct(attempts, self._repays_ordering(attempts[0]))
         return list(dict.fromkeys(attempts))
 
     def indefinite_attempts(self, preconditioner: str) -> list[Attempt]:
@@ -66,10 +72,8 @@ class SolverChoice:
                 attempts = [replace(minres, allowance=attempts[0].allowance), *attempts[1:], attempts[0]]
             attempts.append(minres)
         if self._may_factor(preconditioner):
-            width = times.cross_section
-            if summary.source.fits_whole and (is_hard or summary.source.nnz <= _QUICKLY_ORDERED_ENTRIES):
-                width = front_width(summary.source.whole())
-            attempts = self._with_direct(attempts, AUTO, width, _INDEFINITE_SLOWDOWN if is_hard else 1)
+            is_ordered = is_hard or summary.source.nnz <= _QUICKLY_ORDERED_ENTRIES
+            attempts = self._with_direct(attempts, is_ordered, _INDEFINITE_SLOWDOWN if is_hard else 1)
         return list(dict.fromkeys(attempts))
 
     def for_eigenvalues(self) -> list[str]:
@@ -98,25 +102,33 @@ class SolverChoice:
     def _may_factor(self, preconditioner: str) -> bool:
         return preconditioner == AUTO and self._times.exchange == "direct"
 
-    def _with_direct(
-        self, attempts: list[Attempt], preconditioner: str, width: float, slowdown: float = 1
-    ) -> list[Attempt]:
-        """With exact factors at their place, for a mesh that is `width` rows across. They may not fit."""
-        if not self._may_factor(preconditioner):
-            return attempts
-        times, direct_s = self._times, self._times.direct_s(width)
+    def _repays_ordering(self, leader: Attempt) -> bool:
+        """Whether exact factors could win if the cut is wide only because of how the rows are numbered."""
+        times, width = self._times, self._times.cross_section
+        hoped_s = times.direct_s(width, 0)
+        return hoped_s < min(_WITHIN_REACH * self._total_s(leader), times.direct_s(width, width) / 2)
+
+    def _with_direct(self, attempts: list[Attempt], is_ordered: bool, slowdown: float = 1) -> list[Attempt]:
+        """With exact factors at their place. Their size is told from a banded order, or else from the cut."""
+        times, source = self._times, self._summary.source
+        width = separator = times.cross_section
+        if is_ordered and source.fits_whole:
+            width = front_width(source.whole())
+            separator = width / _FRONT_OVER_CUT
+        direct_s = times.direct_s(width, separator)
         leaders = attempts[: 1 + next(place for place, one in enumerate(attempts) if not one.allowance)]
         rescaling = times.point_iterations(width) / times.point_iterations(times.cross_section)
         whole_s = [times.of(one).total_s * (rescaling if _is_point(one) else 1) for one in leaders]
         if direct_s < slowdown * min(whole_s):
+            self.factors_at_once = direct_s < _QUICKER_THAN_MATCHING_S
             return [DIRECT, *attempts]
         # A leader that takes longer than exact factors even when all goes well comes after them.
-        limited = [
-            self._allowed(one, direct_s)
-            for one, its_s in zip(leaders, whole_s, strict=True)
-            if its_s <= direct_s
-        ]
-        return [*limited, DIRECT, *attempts[len(leaders) - 1 :]]
+        kept: list[Attempt] = []
+        for one, its_s in zip(leaders, whole_s, strict=True):
+            if its_s <= direct_s * (_WORTH_A_DETOUR if kept else 1):
+                kept.append(one)
+        kept[-1] = replace(kept[-1], allowance=None)
+        return [*(self._allowed(one, direct_s) for one in kept), DIRECT, *attempts[len(leaders) - 1 :]]
 
     def _general_attempts(self, preconditioner: str, is_hard: bool = False) -> list[Attempt]:
         """Without symmetry a method may fail where another works, so each preconditioner gets them all."""
@@ -165,16 +177,7 @@ class SolverChoice:
         return attempts if strong_s < self._total_s(point) else [self._allowed(point, strong_s), *attempts]
 
     def _solvers(self, preconditioner: str, symmetric: bool = False) -> list[str]:
-        names = preconditioner_named(preconditioner).solvers or [
-            name for name in SOLVERS if solver_named(name).automatic
-        ]
-        # Overlapping a sum costs accuracy, and gains nothing on one machine.
-        return [
-            one.name
-            for one in map(solver_named, names)
-            if (one.symmetric == symmetric or len(names) == 1)
-            and not (one.cost.overlapped and self._times.network.one_machine)
-        ]
+        return suited_solvers(preconditioner, self._times.network, symmetric=symmetric)
 
     def _allowed(self, attempt: Attempt, rival_s: float) -> Attempt:
         iterations = rival_s / self._times.of(attempt).step_s / solver_named(attempt.solver).cost.products

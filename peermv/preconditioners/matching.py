@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from peermv.arrays import Array, Csr
-from peermv.jit import kernel
+from peermv.jit import kernel, numba_is_loaded
 from peermv.preconditioners.descriptor import PreconditionerError
 
 _INTERPRETED_VISITS = 200_000  # of entries; a longer search repays the compiler
+_VISITS_ONCE_LOADED = 2_000
 _LARGEST_EXPONENT = 1000
 _SINGULAR = "The matrix is singular: no order of its rows leaves the diagonal without a zero"
 
@@ -55,7 +56,8 @@ def match_rows(matrix: Csr, may_compile: bool = True) -> Matching:
         size, *(ends[slack == column_duals[indices]] for ends in (rows, indices))
     )
     problem = indptr, indices, costs, row_duals, column_duals, row_of, column_of
-    is_whole = _augment.python(*problem, _INTERPRETED_VISITS if may_compile else np.inf)
+    visits = _VISITS_ONCE_LOADED if numba_is_loaded() else _INTERPRETED_VISITS
+    is_whole = _augment.python(*problem, visits if may_compile else np.inf)
     if is_whole and (row_of < 0).any():
         is_whole = _augment(*problem, np.inf)
     if not is_whole:

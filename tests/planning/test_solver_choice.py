@@ -12,8 +12,9 @@ import peermv
 from peermv.links import parse_network
 from peermv.matrices.summary import MatrixSummary
 from peermv.planning import plan_fragments
-from peermv.planning.solve_times import SolveTimes
+from peermv.planning.solve_times import Circumstances, SolveTimes
 from peermv.planning.solver_choice import SolverChoice
+from tests.solvers.problems import laplacian_1d
 
 DISTANT = parse_network("latency=100ms")
 
@@ -43,6 +44,35 @@ def test_the_command_tells_the_planner_its_preconditioner():
     command = "solve poisson2d:60 --peers 8 --simulate --network latency=100ms --preconditioner jacobi --json"
     done = subprocess.run([sys.executable, "-m", "peermv", *command.split()], capture_output=True, check=True)
     assert json.loads(done.stdout)["method"] == "contiguous"
+
+
+def first_choice(A, peers, network, **circumstances):
+    cut = peermv.partition(A, peers, "contiguous")
+    times = SolveTimes(
+        MatrixSummary(cut.source), cut, network, "direct", None, Circumstances(**circumstances)
+    )
+    return SolverChoice(times).attempts("auto", "auto")[0].preconditioner
+
+
+def test_the_numbering_does_not_hide_small_factors():
+    order = np.random.default_rng(0).permutation(1000)
+    chain = sp.csr_array(laplacian_1d(1000)[order][:, order].sorted_indices())
+    assert first_choice(chain, 2, parse_network("lan"), loaded=frozenset({"lu"})) == "lu"
+
+
+def test_peers_that_have_factored_in_an_earlier_job_factor_a_small_matrix_at_once():
+    A, b = peermv.load("poisson2d:12"), np.ones(144)
+    with peermv.local(2) as net:
+        names = [net.distribute(A).solve(b, "auto", name).preconditioner for name in ("auto", "lu", "auto")]
+    assert names == ["none", "lu", "lu"]
+
+
+def test_thin_fragments_of_a_solid_are_cheap_to_factor_unless_the_overlap_is_dear_to_send():
+    line = laplacian_1d(40)
+    solid = sp.csr_array(sp.kronsum(sp.kronsum(line, line), line))
+    fast, narrow = (parse_network(f"latency=5ms,bandwidth={rate}") for rate in ("10Gbit", "20Mbit"))
+    assert first_choice(solid, 16, fast, loading_share=0) == "schwarz"
+    assert first_choice(solid, 16, narrow, loading_share=0) != "schwarz"
 
 
 def test_a_heavy_imaginary_diagonal_is_not_taken_for_a_problem_of_waves():

@@ -42,7 +42,7 @@ class MemoryRunner:
         self.fault = None  # spoils the first holder's products, until it is dropped
         self.interrupt_at = self.next_owner = None
         self.specs, self.delays, self.probes = [], 0, 0
-        self.loading_share, self.history = 1.0, SolveHistory()
+        self.loading_share, self.loaded, self.history = 1.0, frozenset(), SolveHistory()
 
     def place(self, owner):
         self.spread = Spread(self.matrix, owner)

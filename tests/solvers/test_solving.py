@@ -174,6 +174,28 @@ async def test_singular_systems(fragments):
     assert result.residual == pytest.approx(true_residual(matrix, b + 1, result.x))
 
 
+@pytest.mark.parametrize("kind", ["graph", "flow", "free body"])
+async def test_a_b_outside_the_range_is_soon_named(kind):
+    matrix, modes, null = graph_laplacian(40), None, np.ones(1600)
+    if kind == "flow":
+        matrix = sp.csr_array((flow := convection(40, 0.05)) - sp.diags_array(flow.sum(axis=0)))
+    if kind == "free body":
+        modes = null = np.cos(np.arange(1600)) + 2
+        matrix = sp.csr_array(sp.diags_array(1 / null) @ matrix @ sp.diags_array(1 / null))
+    b = random_b(matrix) + 1
+    least = abs(null @ b) / np.linalg.norm(null) / np.linalg.norm(b)
+    result = await solve(MemoryRunner(matrix, 2), b, modes=modes)
+    assert not result.converged and f"no x has a residual under {least:.2g}" in result.reason
+    assert result.iterations < 400 and least <= true_residual(matrix, b, result.x) < 1
+
+
+async def test_a_matrix_that_is_only_nearly_singular_is_solved_after_a_failure():
+    matrix = sp.csr_array(graph_laplacian(40) + 1e-9 * sp.eye_array(1600))
+    runner = MemoryRunner(matrix, 2)
+    result = await solve(runner, random_b(matrix) + 1, rtol=1e-4)
+    assert result.converged and len(runner.specs) > 1
+
+
 @pytest.mark.parametrize("solver", ["auto", *SOLVERS])
 async def test_the_zero_matrix(solver):
     result = await solve(MemoryRunner(sp.csr_array((4, 4))), np.ones(4), solver=solver)

@@ -13,9 +13,8 @@ from peermv.drivers.checked_runs import PEERS_SHARE, CheckedRuns
 from peermv.drivers.eigen.asymmetry import SKEWED, hermitian_product, shift_beyond_rounding, skew_product
 from peermv.drivers.eigen.pairs import Eigenproblem, Pairs, measured, norm, pairs_in
 from peermv.drivers.eigen.penalties import PenaltyRows
-from peermv.drivers.runner import Runner
+from peermv.drivers.runner import Runner, solve_times
 from peermv.matrices.summary import MatrixSummary
-from peermv.planning.solve_times import Circumstances, SolveTimes
 from peermv.planning.solver_choice import SolverChoice
 from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.solvers.eigen_residuals import RELATIVE_ROUNDING, rounding_share
@@ -114,10 +113,7 @@ def _preconditioners(runner: Runner, problem: Eigenproblem) -> list[str]:
     if not (toward_zero * summary.diagonal.real > 0).all():
         return []
     # Each vector of the block takes about twice the iterations of a solve.
-    circumstances = Circumstances(2 * (problem.count + 2), loading_share=runner.loading_share)
-    times = SolveTimes(
-        summary, runner.partition, runner.network, runner.exchange, runner.holders, circumstances
-    )
+    times = solve_times(runner, summary, runner.partition, 2 * (problem.count + 2))
     return SolverChoice(times).for_eigenvalues()
 
 
