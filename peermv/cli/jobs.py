@@ -1,5 +1,6 @@
 """The commands that run a job on peers. Their imports wait until one runs, so that `--help` is quick."""
 
+import math
 import warnings
 from functools import partial
 from pathlib import Path
@@ -44,9 +45,11 @@ def multiply(
 
     from peermv.cli import running
     from peermv.drivers.arguments import require_square
+    from peermv.matrices import open_vectors
+    from peermv.scratch import each_stretch
 
-    A = running.read_problem(matrix, job, x).matrix
-    vectors = np.ones(A.shape[1]) if x is None else peermv.read_vectors(x, rows=A.shape[1])
+    A = running.read_problem(matrix, job, x)[0]
+    vectors = A.scratch.full(A.shape[1], 1.0) if x is None else open_vectors(x, rows=A.shape[1])
     if power != 1:
         require_square(A, "A power")
     with running.distributed(A, job, power * (vectors.size // max(len(vectors), 1))) as D:
@@ -55,11 +58,12 @@ def multiply(
         else:
             with running.live_progress(D) as on_step, warnings.catch_warnings(action="ignore"):
                 y = D.power(vectors, power, callback=on_step)
-    if not np.isfinite(y).all():
+    if not all(each_stretch(lambda part: np.isfinite(part).all(), y)):
         raise peermv.JobError(
             "The result overflows double precision. Scale the matrix or x, or lower --power."
         )
-    running.finish(D, job, y, {"norm": float(scipy.linalg.norm(y.ravel()))})
+    norm = math.hypot(*each_stretch(lambda part: scipy.linalg.norm(part.ravel()), y))
+    running.finish(D, job, y, {"norm": norm})
 
 
 @with_job_options
@@ -97,13 +101,12 @@ def solve(
 
     Example: peermv solve poisson2d:300 --peers 4 --out x.npy
     """
-    import numpy as np
-
     from peermv.cli import running
     from peermv.drivers.arguments import require_square
     from peermv.drivers.checkpoint_file import CheckpointFile, mention_foreign_start
-    from peermv.matrices import check_vector_path
-    from peermv.matrices.row_source import RowsInMemory
+    from peermv.drivers.solve import RowSums
+    from peermv.matrices import check_vector_path, open_vectors
+    from peermv.matrices.summary import MatrixSummary
     from peermv.planning import expected_products
 
     require_choice("solver", solver, ("auto", *SOLVERS))
@@ -119,28 +122,36 @@ def solve(
     wants_carried = b in (CARRIED, matrix)
     A, carried = running.read_problem(matrix, job, x0, modes, None if wants_carried else b, rhs=wants_carried)
     rows = require_square(A, "A solve")
-    if wants_carried:
-        if carried is None:
-            raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
-        rhs = carried
-    elif b is None:
-        rhs = A @ np.ones(rows)
-    else:
-        rhs = peermv.read_vectors(b, rows=rows)
-    kept = None if checkpoint is None else CheckpointFile(checkpoint, RowsInMemory(A), rhs, in_program=False)
-    start = None if x0 is None else peermv.read_vectors(x0, rows=rows)
-    if x0 is not None:
-        mention_foreign_start(x0, RowsInMemory(A), rhs)
-    near_null = None if modes is None else peermv.read_vectors(modes, rows=rows)
+    if wants_carried and carried is None:
+        raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
+    rhs = carried if wants_carried or b is None else open_vectors(b, rows=rows)
+    is_left_to_peers = rhs is None and not A.fits_whole
+    if rhs is None and (checkpoint or x0 or not is_left_to_peers):
+        rhs = MatrixSummary(A).product(A.scratch.full(rows, 1.0))
+    kept = None if checkpoint is None else CheckpointFile(checkpoint, A, rhs, in_program=False)
+    start = None if x0 is None else open_vectors(x0, rows=rows)
+    if x0 is not None and rhs is not None:
+        mention_foreign_start(x0, A, rhs)
+    near_null = None if modes is None else open_vectors(modes, rows=rows)
     history: list[tuple[int, float]] = []
-    products = min(expected_products(A, "solve"), maxiter or 2**62) * (rhs.size // rows)
+    products = min(expected_products(A, "solve"), maxiter or 2**62) * (1 if rhs is None else rhs.size // rows)
     with (
         running.distributed(A, job, products, solving=True, preconditioner=preconditioner) as D,
         running.live_progress(D, history if plot else None) as on_step,
     ):
         try:
             result = D.solve(
-                rhs, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=kept, modes=near_null
+                *(
+                    RowSums() if is_left_to_peers else rhs,
+                    solver,
+                    preconditioner,
+                    rtol,
+                    maxiter,
+                    start,
+                    on_step,
+                ),
+                checkpoint=kept,
+                modes=near_null,
             )
         except KeyboardInterrupt:
             if checkpoint and checkpoint.exists():
@@ -180,7 +191,7 @@ def eigen(
     from peermv.planning import expected_products
 
     require_choice("--which", which, WHICH)
-    A = running.read_problem(matrix, job).matrix
+    A = running.read_problem(matrix, job)[0]
     require_square(A, "An eigenproblem")
     with running.distributed(A, job, expected_products(A, "eigen")) as D, running.live_progress(D) as on_step:
         result = D.eigen(k, which, rtol=rtol, maxiter=maxiter, callback=on_step)

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -62,11 +63,30 @@ def say(text: str) -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator["Callable[[float], None]"]:
     """Yield a function that takes the share done, from 0 to 1. The bar shows only on a terminal."""
+    with stage_bars() as on_stage:
+        on_stage(title, 0.0)
+        yield partial(on_stage, title)
+
+
+@contextmanager
+def stage_bars() -> Iterator["Callable[[str, float], None]"]:
+    """The same with a bar for each stage, whose title the function takes first."""
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(escape(show(title)), total=1.0)
-        yield lambda share: bar.update(task, completed=share)
+    tasks: dict[str, TaskID] = {}
+
+    def on_stage(title: str, share: float) -> None:
+        if title not in tasks:
+            tasks[title] = bars.add_task(escape(show(title)), total=1.0)
+            bars.start()
+        bars.update(tasks[title], completed=share)
+
+    bars = Progress(console=console, transient=True, disable=not console.is_terminal)
+    try:
+        yield on_stage
+    finally:
+        if tasks:
+            bars.stop()

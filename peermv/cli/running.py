@@ -11,28 +11,42 @@ from typing import Any
 import typer
 
 import peermv
-from peermv.arrays import Csr
+from peermv.arrays import Array, Csr
 from peermv.atomic import check_writable
 from peermv.choices import EXCHANGES, FORMATS
 from peermv.cli.guard import named_files
 from peermv.cli.invitation import print_invitation
 from peermv.cli.options import JobFlags, fragment_count, seconds
-from peermv.cli.output import format_table, print_fields, print_json, progress_bar
+from peermv.cli.output import format_table, print_fields, print_json, progress_bar, stage_bars
 from peermv.errors import InputError, require_choice
 from peermv.links import format_bytes, format_seconds, parse_network
-from peermv.matrices import Graph, Problem, check_vector_path, load, load_problem, read_graph, write_vectors
+from peermv.matrices import (
+    Graph,
+    check_vector_path,
+    load_problem,
+    open_rows,
+    read_graph,
+    write_vectors,
+)
+from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.protocol.token import find_token
 
 REDRAW_EVERY_S = 0.1
 
 
-def read_problem(source: str, job: JobFlags, *vector_files: str | Path | None, rhs: bool = False) -> Problem:
+def read_problem(
+    source: str, job: JobFlags, *vector_files: str | Path | None, rhs: bool = False
+) -> tuple[RowSource, Array | None]:
     """Check what can be checked of the options, then read the matrix and, if `rhs`, what the file carries."""
     _check_options(job, *vector_files)
     with progress_bar(f"Reading {source}") as progress:
         if rhs:
-            return load_problem(source, base=job.base, progress=progress)
-        return Problem(load(source, base=job.base, progress=progress))
+            whole, carried = load_problem(source, base=job.base, progress=progress)
+            matrix: RowSource = RowsInMemory(whole)
+        else:
+            matrix, carried = open_rows(source, base=job.base, progress=progress), None
+    # A small generated matrix stands for a user's own, and so is uploaded like one.
+    return RowsInMemory(matrix.whole()) if matrix.fits_whole else matrix, carried
 
 
 def read_links(source: str, job: JobFlags, *, weighted: bool) -> Graph:
@@ -93,19 +107,21 @@ def _connect(job: JobFlags) -> "peermv.Network":
 
 @contextmanager
 def distributed(
-    A: Csr, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
+    A: Csr | RowSource, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
 ) -> Iterator["peermv.DistributedMatrix"]:
     # What a user's own method prints must not spoil --json.
     with redirect_stdout(sys.stderr), _connect(job) as net:
-        D = net.distribute(
-            *(A, job.method, job.format, max(products, 1)),
-            fragments=fragment_count(job.fragments),
-            exchange=job.exchange,
-            seed=job.seed,
-            solving=solving,
-            preconditioner=preconditioner,
-            trace=job.trace is not None,
-        )
+        with stage_bars() as on_stage:
+            D = net.distribute(
+                *(A, job.method, job.format, max(products, 1)),
+                fragments=fragment_count(job.fragments),
+                exchange=job.exchange,
+                seed=job.seed,
+                solving=solving,
+                preconditioner=preconditioner,
+                trace=job.trace is not None,
+                progress=on_stage,
+            )
         yield D
 
 
