@@ -12,8 +12,10 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.choices import METHODS
 from peermv.links import LinkModel
+from peermv.machine import available_memory_bytes
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Method, Partition, cut
+from peermv.partitioning.clustered import clustering_bytes
 from peermv.planning.arithmetic import guess_arithmetic
 from peermv.planning.attempts import suited_solvers
 from peermv.planning.cost_model import CostModel
@@ -23,8 +25,9 @@ from peermv.planning.solve_model import iteration_seconds
 from peermv.planning.workload import cut_seconds, measuring_seconds, partition_seconds
 from peermv.solvers import solver_named
 
-_CANDIDATES = [method for method in ("rcm", "balanced", "hypergraph") if method in METHODS]
-_RCM_ODDS = 2  # it finds an order about every other time, and nothing cheaper tells which
+_CANDIDATES: list[str] = [method for method in ("rcm", "balanced", "hypergraph") if method in METHODS]
+# `rcm` finds an order about every other time, and nothing cheaper tells which. `clustered` gives up halfway.
+_ODDS = {"rcm": 2.0, "clustered": 1.5}
 _RESIZINGS = 8
 _NOTICEABLE = 0.02  # a smaller part of the total is within the model's error
 _WAITING_BOUND = 10  # an iteration this many times its kernel has time for factors
@@ -67,6 +70,7 @@ class Search:
         self._job, self._pool = job, pool
         self.spent_s = 0.0  # reference seconds of all cuts and counts so far
         self.trials: list[Trial] = []
+        self._candidates = _candidates_for(job.matrix)
 
     @property
     def best(self) -> Trial:
@@ -100,16 +104,19 @@ class Search:
                 return method == "balanced"
             hoped = _forecast(method, ideal, seen)
             cost_s = counting_s + partition_seconds(method, A.shape[0], A.nnz, count, hoped.volume)
-            cost_s *= _RCM_ODDS if method == "rcm" else 1
+            cost_s *= _ODDS.get(method, 1.0)
             return self.could_win(0.0, cost_s) and self.could_win(self._predict(hoped, seen[0])[0], cost_s)
 
         # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
-        if ideal.count == 1 or not any(map(repays, _CANDIDATES)):
+        if ideal.count == 1 or not any(map(repays, self._candidates)):
             return
         self.trials[-1] = self._judge(partition, holders, counted=True)
         seen[0] = self.trials[-1].layout
-        for method in filter(repays, _CANDIDATES):
+        for method in filter(repays, self._candidates):
             partition = self._cut_to_fit(method, team)
+            if method == "clustered" and partition.is_contiguous:  # it found no structure, nor will it again
+                self._candidates = ["balanced"]
+                continue
             self.trials.append(
                 self._judge(partition, self.place(partition, team), counted=True, first=seen[0])
             )
@@ -128,7 +135,7 @@ class Search:
         return team.holders if fits else self._pool.pack(partition)
 
     def _cut_to_fit(self, method: str, team: Team) -> Partition:
-        for _ in range(2 if method == "hypergraph" else _RESIZINGS):
+        for _ in range(2 if method in ("hypergraph", "clustered") else _RESIZINGS):
             partition = self.cut(method, len(team.holders), None if team.even else team.shares)
             if not self._pool.overflow_bytes(partition, team.holders).any():
                 break
@@ -174,6 +181,16 @@ class Search:
         return model.distribute_s() + ratio * job.products * step_s, ratio
 
 
+def _candidates_for(A: RowSource) -> list[str]:
+    """The methods to weigh after `contiguous`, in order."""
+    if A.fits_whole:
+        return _CANDIDATES
+    # A generator's rows are well numbered, and a peer can make a range of them without the others.
+    if A.recipe is not None or 2 * clustering_bytes(A.shape) > available_memory_bytes():
+        return ["balanced"]
+    return ["clustered", "balanced"]
+
+
 def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
     """The layout to expect of a method, from those of `contiguous` and, if it was tried, `rcm`."""
     if method == "balanced":
@@ -182,6 +199,8 @@ def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
     ghosts, neighbours = best.volume / best.count, float(best.messages_in.mean())
     if method == "rcm":  # strips of a 2-D mesh, whose two borders are thicker if its rows are longer
         ghosts, neighbours = min(ghosts, math.sqrt(ideal.nnz.sum())), min(neighbours, 2)
+    elif method == "clustered":  # lumps of a 3-D mesh
+        ghosts, neighbours = min(ghosts, 6 * float(ideal.rows.mean()) ** (2 / 3)), min(neighbours, 8)
     elif len(seen) > 1 and best.volume > 0.9 * scattered(ideal).volume:  # `rcm` found no structure
         ghosts *= 0.9
     else:  # what it leaves of the traffic of public matrices, give or take a factor of 2
@@ -189,6 +208,6 @@ def _forecast(method: str, ideal: Layout, seen: list[Layout]) -> Layout:
     hoped = with_traffic(ideal, np.full(ideal.count, ghosts), neighbours)
     if not np.array_equal(best.peers, ideal.peers):  # memory put the fragments elsewhere
         return hoped
-    hoped = replace(hoped, rows=best.rows)  # neither method evens out the rows
+    hoped = replace(hoped, rows=best.rows)  # none of them evens out the rows
     # With as many neighbours as before, the slowest link is likely to stay in use.
-    return hoped if method == "rcm" else replace(hoped, senders=best.senders, receivers=best.receivers)
+    return hoped if method != "hypergraph" else replace(hoped, senders=best.senders, receivers=best.receivers)

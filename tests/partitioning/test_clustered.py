@@ -6,8 +6,11 @@ import scipy.sparse
 from hypothesis import given, settings
 
 import peermv
+from peermv.links import LOCAL, parse_network
+from peermv.matrices import open_rows
 from peermv.partitioning import clustered, cut
 from peermv.partitioning.clustering import Clustering
+from peermv.planning import plan_fragments
 from tests.partitioning.cases import ODD, Streamed, in_short_stretches, requests, shuffled, with_loads
 
 SIDE = 120
@@ -92,3 +95,24 @@ def test_a_random_pattern_is_given_up_early():
     source = Streamed(peermv.load("random:40000,density=0.0003"), 500)
     assert cut(source, 4, "clustered").is_contiguous
     assert source.entries_read < 2.5 * source.nnz
+
+
+def test_auto_clusters_a_shuffled_source_only_for_enough_products():
+    source, slow = Streamed(shuffled(GRID), 1000), parse_network("bandwidth=10Mbit")
+    assert plan_fragments(source, LOCAL, 4, products=1).partition.method == "contiguous"
+    assert source.entries_read < source.nnz / 2
+    chosen = plan_fragments(source, slow, 4, products=5000).partition
+    assert chosen.method == "clustered" and chosen.volume <= 6 * SIDE
+
+
+def test_auto_gives_up_on_a_random_pattern():
+    source = Streamed(peermv.load("random:40000,density=0.0003"), 500)
+    plan = plan_fragments(source, parse_network("speeds=0.001"), 8, products=10**6)
+    assert plan.partition.method != "clustered" and source.entries_read < 4 * source.nnz
+
+
+@pytest.mark.parametrize("network", [LOCAL, parse_network("internet")])
+def test_auto_reads_nothing_of_a_large_generator(network, monkeypatch):
+    source = open_rows("poisson3d:200")
+    monkeypatch.setattr(source, "rows", None)
+    assert plan_fragments(source, network, 8, products=5000).partition.method == "contiguous"
