@@ -113,7 +113,7 @@ def memory(verdicts, *_):
 
 
 def capped(_, folder, __):
-    text, count = "poisson3d:200", 8
+    text, count = os.environ.get("T", "poisson3d:200"), 8
     cap_bytes = int(0.95 * open_rows(text).csr_bytes)
     limited = ["sh", "-c", f'ulimit -v {cap_bytes // 1024} && exec "$@"', "sh"]
     os.environ["PEERMV_TOKEN"] = Token.generate().reveal()

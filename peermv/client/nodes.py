@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import math
 import os
 import random
 import socket
@@ -12,8 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from peermv.errors import InputError
+from peermv.heap import hoard_no_memory, share_one_heap
+from peermv.kernels.cost import SMALLEST_COMPILING_BYTES
 from peermv.links import LinkModel
-from peermv.machine import machine_name, memory_limit_bytes, usable_cores
+from peermv.machine import machine_name, memory_limit_bytes, ulimit_room_bytes, usable_cores
 from peermv.peer.compute import RealCompute
 from peermv.peer.keeper.service import Storage
 from peermv.peer.membership.joining import RETRY_AFTER_S, unreachable
@@ -25,6 +28,8 @@ from peermv.protocol.zeromq import ZmqTransport
 from peermv.solvers.own_code import AllowedCode
 
 SHARE_OF_MEMORY = 0.6  # the rest is for the interpreter, factors, and messages on their way
+SHARE_OF_ADDRESSES = 0.85  # of those that are still free once the interpreter has started
+COMPILER_ADDRESS_BYTES = 200_000_000  # that its libraries map, beyond the memory that it takes
 WANTED_DESCRIPTORS = 10_000
 
 
@@ -42,6 +47,7 @@ class Offer:
 def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | None = None) -> Node:
     """Call it inside the loop that the node is to live on."""
     _allow_many_connections()
+    memory_bytes = _within_ulimit(offer.memory_bytes or int(SHARE_OF_MEMORY * memory_limit_bytes()))
     advertised = None if advertise is None else _advertised_host(advertise)
     transport = ZmqTransport(listen, token)
     if advertised is not None:
@@ -50,7 +56,7 @@ def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | 
     settings = PeerSettings(
         works=offer.works,
         threads=offer.threads or usable_cores(),
-        memory_bytes=offer.memory_bytes or int(SHARE_OF_MEMORY * memory_limit_bytes()),
+        memory_bytes=memory_bytes,
         hostname=socket.gethostname(),
         pid=os.getpid(),
         advertise=advertise,
@@ -62,6 +68,18 @@ def start_node(listen: str, token: Token | None, offer: Offer, advertise: str | 
     node = Node(World(transport, RealCompute(), time.perf_counter, random.Random(), _emulated_link), settings)
     node.start()
     return node
+
+
+def _within_ulimit(memory_bytes: int) -> int:
+    """What a process may offer when its addresses are capped. From now on it wastes none."""
+    room_bytes = ulimit_room_bytes()
+    if room_bytes == math.inf:
+        return memory_bytes
+    share_one_heap()
+    hoard_no_memory()
+    with_compiler = SHARE_OF_ADDRESSES * room_bytes - COMPILER_ADDRESS_BYTES
+    without = min(SHARE_OF_MEMORY * room_bytes, SMALLEST_COMPILING_BYTES - 1)
+    return int(min(memory_bytes, max(with_compiler, without)))
 
 
 async def address_towards(names: Sequence[str], timeout_s: float) -> str:
