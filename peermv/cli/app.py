@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import peermv
-from peermv.cli import demo, experiment, formats, job_control, jobs, partition, peer, status, token
+from peermv.cli import demo, experiment, formats, job_control, jobs, partition, peer, result, status, token
 from peermv.cli.guard import guarded
 from peermv.cli.output import say
 from peermv.cli.spelling import spell_what_streams_lack
@@ -24,7 +24,7 @@ app = typer.Typer(
 for command in (
     *(jobs.multiply, jobs.solve, jobs.eigen, jobs.pagerank, demo.demo),
     *(partition.partition, formats.formats, experiment.experiment),
-    *(peer.peer, status.status, job_control.jobs, job_control.cancel, token.token),
+    *(peer.peer, status.status, job_control.jobs, result.result, job_control.cancel, token.token),
 ):
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(guarded(command))
 

@@ -1,6 +1,5 @@
 """The commands that run a job on peers. Their imports wait until one runs, so that `--help` is quick."""
 
-import math
 import warnings
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Annotated
 
 from typer import Option
 
-import peermv
 from peermv.cli.guard import Reads, Writes, named_files
 from peermv.cli.options import JobFlags, Matrix, with_job_options
 from peermv.cli.output import say
@@ -40,30 +38,26 @@ def multiply(
 
     Example: peermv multiply poisson2d:300 --peers 4 --out y.npy
     """
-    import numpy as np
-    import scipy.linalg
-
-    from peermv.cli import running
+    from peermv.cli import findings, running
+    from peermv.cli.detaching import detach
     from peermv.drivers.arguments import require_square
     from peermv.matrices import open_vectors
-    from peermv.scratch import each_stretch
 
     A = running.read_problem(matrix, job, x)[0]
     vectors = A.scratch.full(A.shape[1], 1.0) if x is None else open_vectors(x, rows=A.shape[1])
     if power != 1:
         require_square(A, "A power")
-    with running.distributed(A, job, power * (vectors.size // max(len(vectors), 1))) as D:
+    products = power * (vectors.size // max(len(vectors), 1))
+    if job.detach:
+        detach(job, "multiply", A, products, x=vectors, power=power)
+        return
+    with running.distributed(A, job, products) as D:
         if power == 1:
             y = D @ vectors
         else:
             with running.live_progress(D) as on_step, warnings.catch_warnings(action="ignore"):
                 y = D.power(vectors, power, callback=on_step)
-    if not all(each_stretch(lambda part: np.isfinite(part).all(), y)):
-        raise peermv.JobError(
-            "The result overflows double precision. Scale the matrix or x, or lower --power."
-        )
-    norm = math.hypot(*each_stretch(lambda part: scipy.linalg.norm(part.ravel()), y))
-    running.finish(D, job, y, {"norm": norm})
+    running.finish(D, job, y, findings.of_product(y))
 
 
 @with_job_options
@@ -102,6 +96,7 @@ def solve(
     Example: peermv solve poisson2d:300 --peers 4 --out x.npy
     """
     from peermv.cli import running
+    from peermv.cli.detaching import detach
     from peermv.drivers.arguments import require_square
     from peermv.drivers.checkpoint_file import CheckpointFile, mention_foreign_start
     from peermv.drivers.solve import RowSums
@@ -111,6 +106,11 @@ def solve(
 
     require_choice("solver", solver, ("auto", *SOLVERS))
     require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
+    if job.detach and (checkpoint or plot):
+        option = "--checkpoint" if checkpoint else "--plot"
+        raise InputError(
+            f"A detached job writes nothing here, and keeps its own checkpoints. Leave out {option}."
+        )
     if checkpoint:
         check_vector_path(checkpoint)
         if x0 and not checkpoint.exists() and any(is_same_file(checkpoint, one) for one in named_files(x0)):
@@ -135,23 +135,18 @@ def solve(
     near_null = None if modes is None else open_vectors(modes, rows=rows)
     history: list[tuple[int, float]] = []
     products = min(expected_products(A, "solve"), maxiter or 2**62) * (1 if rhs is None else rhs.size // rows)
+    given = RowSums() if is_left_to_peers else rhs
+    if job.detach:
+        arguments = {"solver": solver, "preconditioner": preconditioner, "rtol": rtol, "maxiter": maxiter}
+        detach(job, "solve", A, products, b=given, x0=start, modes=near_null, **arguments)
+        return
     with (
         running.distributed(A, job, products, solving=True, preconditioner=preconditioner) as D,
         running.live_progress(D, history if plot else None) as on_step,
     ):
         try:
             result = D.solve(
-                *(
-                    RowSums() if is_left_to_peers else rhs,
-                    solver,
-                    preconditioner,
-                    rtol,
-                    maxiter,
-                    start,
-                    on_step,
-                ),
-                checkpoint=kept,
-                modes=near_null,
+                given, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=kept, modes=near_null
             )
         except KeyboardInterrupt:
             if checkpoint and checkpoint.exists():
@@ -186,18 +181,21 @@ def eigen(
 
     Example: peermv eigen poisson2d:50 -k 3 --which smallest
     """
-    from peermv.cli import running
+    from peermv.cli import findings, running
+    from peermv.cli.detaching import detach
     from peermv.drivers.arguments import require_square
     from peermv.planning import expected_products
 
     require_choice("--which", which, WHICH)
     A = running.read_problem(matrix, job)[0]
     require_square(A, "An eigenproblem")
-    with running.distributed(A, job, expected_products(A, "eigen")) as D, running.live_progress(D) as on_step:
+    products = expected_products(A, "eigen")
+    if job.detach:
+        detach(job, "eigen", A, products, k=k, which=which, rtol=rtol, maxiter=maxiter)
+        return
+    with running.distributed(A, job, products) as D, running.live_progress(D) as on_step:
         result = D.eigen(k, which, rtol=rtol, maxiter=maxiter, callback=on_step)
-    listed = {"eigenvalues": ", ".join(f"{value:.8g}" for value in result.values)}
-    listed["residuals"] = ", ".join(f"{residual:.1e}" for residual in result.residuals)
-    listed["estimated errors"] = ", ".join(f"{error:.1e}" for error in result.errors)
+    listed = findings.of_eigenpairs(result.values, result.residuals, result.errors)
     running.finish(D, job, result.vectors, {} if job.json else listed)
 
 
@@ -216,19 +214,21 @@ def pagerank(
     """
     from peermv.checks import nonnegative_number
     from peermv.cli import running
-    from peermv.cli.ranks import check_room_for_ranks, top_nodes, write_ranks
+    from peermv.cli.detaching import detach
+    from peermv.cli.ranks import Nodes, check_room_for_ranks, top_nodes, write_ranks
     from peermv.drivers.arguments import require_square
     from peermv.planning import expected_products
 
     nonnegative_number("--damping", damping, below=1)
     graph = running.read_links(matrix, job, weighted=not unweighted)
     require_square(graph.matrix, "PageRank")
+    nodes, products = Nodes.of(graph, job.base), expected_products(graph.matrix, "pagerank")
+    if job.detach:
+        detach(job, "pagerank", graph.matrix, products, nodes._asdict(), damping=damping)
+        return
     if job.out:
-        check_room_for_ranks(job.out, graph)
-    with (
-        running.distributed(graph.matrix, job, expected_products(graph.matrix, "pagerank")) as D,
-        running.live_progress(D) as on_step,
-    ):
+        check_room_for_ranks(job.out, nodes)
+    with running.distributed(graph.matrix, job, products) as D, running.live_progress(D) as on_step:
         ranks = D.pagerank(damping, callback=on_step)
-    top = top_nodes(graph, ranks, as_json=job.json)
-    running.finish(D, job, ranks, top, partial(write_ranks, graph, job.base))
+    top = top_nodes(nodes, ranks, as_json=job.json)
+    running.finish(D, job, ranks, top, partial(write_ranks, nodes))

@@ -83,6 +83,10 @@ class JobFlags:
             help="How long to wait for peers, at the start or when all are gone. By default 60s.",
         ),
     ] = None
+    detach: Annotated[
+        bool,
+        Option("--detach", help="Hand the job to the network, print its id for `peermv result`, and end."),
+    ] = False
     work: Annotated[bool, Option("--work", help="Also work on others' jobs meanwhile.")] = False
     advertise: Advertise = None
     token_file: TokenFile = None

@@ -58,6 +58,8 @@ def read_links(source: str, job: JobFlags, *, weighted: bool) -> Graph:
 
 def _check_options(job: JobFlags, *vector_files: str | Path | None) -> None:
     _check_place(job)
+    if job.detach:
+        _check_detaching(job)
     require_choice("format", job.format, ("auto", *FORMATS))
     require_choice("exchange", job.exchange, EXCHANGES)
     fragment_count(job.fragments)
@@ -70,6 +72,15 @@ def _check_options(job: JobFlags, *vector_files: str | Path | None) -> None:
     for name in vector_files:
         if name and not named_files(str(name)):
             raise InputError(f"{name} doesn't exist. Check its name and folder.")
+
+
+def _check_detaching(job: JobFlags) -> None:
+    if not (job.join or job.simulate):
+        raise InputError("--detach needs --join, since a network that starts here ends with this command.")
+    if job.out and not job.simulate:
+        raise InputError("With --detach the result comes later. Give --out to `peermv result` instead.")
+    if job.trace:
+        raise InputError("A detached job keeps no timeline. Leave out --trace or --detach.")
 
 
 def _check_place(job: JobFlags) -> None:
@@ -90,7 +101,7 @@ def _check_place(job: JobFlags) -> None:
         )
 
 
-def _connect(job: JobFlags) -> "peermv.Network":
+def connect(job: JobFlags) -> "peermv.Network":
     links = job.network or None
     if job.simulate:
         return peermv.simulate(job.peers or 1, links, job.seed, faults=job.faults)
@@ -110,7 +121,7 @@ def distributed(
     A: Csr | RowSource, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
 ) -> Iterator["peermv.DistributedMatrix"]:
     # What a user's own method prints must not spoil --json.
-    with redirect_stdout(sys.stderr), _connect(job) as net:
+    with redirect_stdout(sys.stderr), connect(job) as net:
         with stage_bars() as on_stage:
             D = net.distribute(
                 *(A, job.method, job.format, max(products, 1)),
@@ -159,12 +170,17 @@ def finish(
     findings: Mapping[str, Any],
     write: Callable[[Path, Any], None] = write_vectors,
 ) -> None:
-    """Write the result and print the report. Exits with status 1 if the job didn't converge."""
-    report = D.report() | dict(findings)
+    """Write the result and print the report."""
     if job.out:
         write(job.out, result)
     if job.trace:
         D.save_trace(job.trace)
+    print_report(D.report(), job, findings)
+
+
+def print_report(report: Mapping[str, Any], job: JobFlags, findings: Mapping[str, Any]) -> None:
+    """Exits with status 1 if the job didn't converge."""
+    report = {**report, **findings}
     if job.json:
         print_json(report)
     else:

@@ -32,8 +32,13 @@ async def find_detached(node: Node, job_id: str) -> Manifest:
     start = str(job_id).strip().lower()[:64]
     if len(start) < SHORTEST_ID:
         raise InputError(f"Give at least the first {SHORTEST_ID} characters of the job's id, not {job_id!r}.")
-    members = await find_copies(node.channel, node.membership.others(), [start])
-    copies = sorted((copy for member in members.values() for copy in member.copies), key=rank)
+    deadline_s = node.world.clock() + RETURN_WITHIN_S
+    while True:
+        members = (await find_copies(node.channel, node.membership.others(), [start])).values()
+        copies = sorted((copy for member in members for copy in member.copies), key=rank)
+        if copies or not any(member.is_new for member in members) or node.world.clock() >= deadline_s:
+            break
+        await node.membership.changed(LONGEST_LOOK_S)
     found = {copy.manifest.id: copy.manifest for copy in copies}
     if len(found) > 1:
         raise InputError(f"The ids of {len(found)} jobs start with {job_id!r}. Give more of it.")

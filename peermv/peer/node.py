@@ -23,7 +23,7 @@ from peermv.protocol import messages as m
 from peermv.protocol.addresses import is_wildcard
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
-from peermv.protocol.detached import FindCopies, Keep, Read
+from peermv.protocol.detached import FindCopies, Keep, Read, Reconsider
 from peermv.protocol.echoes import EchoTimer
 from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import Cancel, Claim, Ended, JobIdentity, JobList, JobRecord, ListJobs
@@ -111,6 +111,7 @@ class Node:
             ListJobs: lambda *_: self.job_list(),
             Ended: self._on_ended,
             Cancel: self._on_cancel,
+            Reconsider: self.detached.reconsider,
             Claim: self.worker.on_claim,
         }
         self._tasks: dict[asyncio.Task[None], None] = {}

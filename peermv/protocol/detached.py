@@ -87,6 +87,7 @@ class Copies(Tagged):
     coordinated: Count  # how many detached jobs it runs
     machine: Name
     takes_code: bool
+    is_new: bool  # it has only just started, so others may be about to
 
 
 class Keep(Tagged):
@@ -103,6 +104,10 @@ class Kept(Tagged):
     copies: Count  # after a hand-over, how many members have the job
 
 
+class Reconsider(Tagged):
+    """Tells a keeper that its role in some job has changed, so that it looks for the copies again."""
+
+
 class Read(Tagged):
     """Asks for the next piece of a job's file."""
 
@@ -117,4 +122,4 @@ class FilePiece(Tagged):
     data: Array
 
 
-DetachedMessage: TypeAlias = FindCopies | Copies | Keep | Kept | Read | FilePiece
+DetachedMessage: TypeAlias = FindCopies | Copies | Keep | Kept | Reconsider | Read | FilePiece

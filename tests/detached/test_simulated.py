@@ -187,6 +187,16 @@ def test_a_job_waits_for_the_peers_that_have_its_room(monkeypatch):
         np.testing.assert_allclose(big @ job.result().x, b, atol=1e-7)
 
 
+def test_a_job_is_found_while_the_peers_come_back_one_by_one():
+    with peermv.simulate(3, SLOW) as net:
+        job = net.submit("multiply", A, x=B)
+        first, second = keepers(net, job)
+        crash(net, first, second)
+        crash(net, 6 - first - second, restart=True)
+        net._cluster.loop.call_later(2, net._cluster.restart, second)
+        np.testing.assert_allclose(net.job(job.id).result(), A @ B)
+
+
 def test_the_submitter_can_crash():
     with peermv.simulate(3, SLOW, faults="crash submitter at 2s") as net:
         np.testing.assert_allclose(net.submit("solve", A, b=B, **PLAIN_CG).result().x, X, atol=1e-6)

@@ -151,6 +151,16 @@ def test_what_a_crash_left_half_written_is_removed(tmp_path):
     }
 
 
+def test_a_late_checkpoint_does_not_undo_a_cancellation(tmp_path):
+    store = Store(tmp_path)
+    manifest = stored(store, np.ones(3))
+    store.commit(cancelled := manifest.ended("cancelled", 0.0))
+    with pytest.raises(StoreError):
+        store.commit(manifest)
+    store.close()
+    assert [copy.manifest for copy in Store(tmp_path).open()] == [cancelled]
+
+
 def test_jobs_stay_within_the_limit(tmp_path):
     store = Store(tmp_path, 100_000)
     stored(store, np.arange(8000.0))

@@ -171,6 +171,8 @@ class KeptJob:
                 self._context.review_soon()
             return
         self.standby = ""
+        if earlier:
+            self._context.review_soon()
 
 
 async def receive_job(context: KeeperContext, manifest: Manifest, fetch: Fetch, old: Copy | None) -> None:

@@ -9,7 +9,7 @@ from peermv.peer.keeper.intake import Intake
 from peermv.peer.keeper.service import KeeperService
 from peermv.peer.keeper.transfer import Fetch
 from peermv.protocol.detached import Copies, FilePiece, FindCopies, Keep, Kept, Read
-from peermv.protocol.messages import Failure
+from peermv.protocol.messages import Done, Failure
 from peermv.protocol.world import PeerId
 
 
@@ -55,7 +55,13 @@ class DetachedRequests:
             coordinated=keeper.coordinated if keeper else 0,
             machine=self._machine,
             takes_code=self._takes_code,
+            is_new=keeper is not None and keeper.is_new,
         )
+
+    def reconsider(self, *_: object) -> Done:
+        if self._keeper:
+            self._keeper.review_soon()
+        return Done()
 
     async def keep(self, source: PeerId, request: Keep) -> Kept | Failure:
         return (

@@ -19,7 +19,7 @@ from peermv.peer.keeper.store import Store, StoreError
 from peermv.peer.keeper.transfer import find_copies
 from peermv.peer.membership.gossip import Membership
 from peermv.protocol.delivery import Delivery
-from peermv.protocol.detached import ID_LENGTH, Copies, Copy, Kept, Manifest
+from peermv.protocol.detached import ID_LENGTH, Copies, Copy, Kept, Manifest, Reconsider
 from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import JobRecord
 from peermv.protocol.rpc import Channel
@@ -71,7 +71,7 @@ class KeeperService:
         self._watched: set[PeerId] = set()
         self._reviewing: asyncio.Task[None] | None = None
         self._tasks: dict[asyncio.Task[Any], None] = {}
-        self._is_review_due = False
+        self._started_s, self._is_review_due = world.clock(), False
         self._unsettled_s = UNSETTLED_EVERY_S
         self._hold(self._store.open())
         registry.keepers.append(self)
@@ -83,6 +83,10 @@ class KeeperService:
     @property
     def coordinated(self) -> int:
         return len(self._coordinated)
+
+    @property
+    def is_new(self) -> bool:
+        return self._world.clock() - self._started_s < RETURN_WITHIN_S
 
     def start(self) -> None:
         if self.jobs and self._reviewing is None:
@@ -187,7 +191,8 @@ class KeeperService:
         for peer, store in stores.items():
             for copy in store.copies:
                 found.get(copy.manifest.id, {})[peer] = copy
-        wait_s, watched = ENDED_EVERY_S, set()
+        all_answered = stores.keys() >= {peer for peer, _ in self._members() if peer != own}
+        wait_s, watched = ENDED_EVERY_S if all_answered else self._unsettled_s, set()
         for key, before in asked.items():
             if (job := self.jobs.get(key)) is None:
                 continue
@@ -216,14 +221,21 @@ class KeeperService:
         if role != "leader":
             self._stop_coordinating(job)
             job.stand_down()
+            if job.damage and role != "damaged" and not copies[job.leader].leads:
+                self._channel.send(job.leader, Reconsider())
             return role != "undecided"
         job.leads, job.candidates = True, standby_candidates(job.id, self.machine, stores)
         second = copies.get(job.standby)
         if not job.is_mirroring and (second is None or second.damage or second.manifest != job.manifest):
             job.standby = job.standby if second else ""
             job.mirror()
+        elif job.copy.standby:
+            for spare in sorted(copies.keys() - {own, job.standby}):
+                if not copies[spare].leads:
+                    self._channel.send(spare, Reconsider())
         self.coordinate(job, is_first=False)
-        return sum(copy.leads for peer, copy in copies.items() if peer != own) == 0
+        has_rival = any(copy.leads for peer, copy in copies.items() if peer != own)
+        return not has_rival and (job.standby in copies or not job.candidates)
 
     def _watch(self, peers: set[PeerId]) -> None:
         for peer in sorted(peers - self._watched):

@@ -145,6 +145,8 @@ class Store:
         """Make `manifest`, whose files have been added, what a restart finds."""
         with self._explaining():
             folder = self._folder(manifest.id)
+            for file in manifest.files:  # a cancellation, say, may have swept them away meanwhile
+                (folder / file.name).stat()
             folder.mkdir(mode=0o700, exist_ok=True)
             _sync_names(folder)
             write_manifest(folder, manifest)
