@@ -1,9 +1,18 @@
 """Reading, writing and generating matrices and vectors. docs/files.md describes the formats."""
 
 from peermv.matrices.canonical import as_csr
-from peermv.matrices.entries import Problem
-from peermv.matrices.graphs import Graph
-from peermv.matrices.loading import load, load_graph, load_problem, open_rows, read_graph, source_of
+from peermv.matrices.entries import OpenProblem, Problem
+from peermv.matrices.graphs import Graph, OpenGraph
+from peermv.matrices.loading import (
+    load,
+    load_graph,
+    load_problem,
+    open_graph,
+    open_problem,
+    open_rows,
+    read_graph,
+    source_of,
+)
 from peermv.matrices.vectors import (
     check_vector_path,
     is_csv_path,
@@ -15,6 +24,8 @@ from peermv.matrices.vectors import (
 
 __all__ = [
     "Graph",
+    "OpenGraph",
+    "OpenProblem",
     "Problem",
     "as_csr",
     "check_vector_path",
@@ -22,6 +33,8 @@ __all__ = [
     "load",
     "load_graph",
     "load_problem",
+    "open_graph",
+    "open_problem",
     "open_rows",
     "open_vectors",
     "read_graph",

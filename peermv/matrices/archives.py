@@ -8,10 +8,11 @@ from typing import TypeVar
 from peermv.arrays import Array
 from peermv.errors import InputError
 from peermv.matrices import harwell_boeing, matrix_market
-from peermv.matrices.entries import Problem, as_rhs
+from peermv.matrices.entries import OpenProblem, as_rhs
 from peermv.matrices.limits import require_memory
+from peermv.matrices.long_vectors import scratch_for
 from peermv.matrices.sniffing import identify
-from peermv.matrices.sources import Source, naming
+from peermv.matrices.sources import Source, between, naming
 
 MAX_MEMBERS = 10_000
 # Listing the members decompresses all of them, and takes about this share of the time.
@@ -21,13 +22,13 @@ Members = dict[PurePosixPath, tarfile.TarInfo]
 T = TypeVar("T")
 
 
-def read_problem(source: Source, *, with_rhs: bool) -> Problem:
+def read_problem(source: Source, *, with_rhs: bool) -> OpenProblem:
     progress = source.progress
-    source.progress = lambda share: progress(LISTING_SHARE * share)
+    source.progress = between(progress, 0, LISTING_SHARE)
     try:
         with tarfile.open(fileobj=source.stream, mode="r:") as archive:
             members = _list_matrices(archive, source)
-            source.progress = lambda share: progress(LISTING_SHARE + (1 - LISTING_SHARE) * share)
+            source.progress = between(progress, LISTING_SHARE, 1)
             main = _main_member(members)
             problem = _read_member(archive, members[main], source, lambda inner: _read_main(inner, with_rhs))
             beside = [info for path, info in members.items() if path.with_suffix("") == _rhs_path(main)]
@@ -35,7 +36,7 @@ def read_problem(source: Source, *, with_rhs: bool) -> Problem:
                 return problem
             rows = problem.matrix.shape[0]
             rhs = _read_member(archive, beside[0], source, lambda inner: as_rhs(_read_dense(inner), rows))
-            return Problem(problem.matrix, rhs)
+            return OpenProblem(problem.matrix, rhs)
     except InputError:
         raise
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
@@ -84,22 +85,31 @@ def _read_member(
     stream = archive.extractfile(info)
     assert stream is not None  # only regular members are listed
     with naming(ascii(info.name)[1:-1]):
-        return read(Source(info.name, stream, info.size, lambda: stream.tell() / info.size, outer.progress))
+        return read(
+            Source(
+                info.name,
+                stream,
+                info.size,
+                lambda: stream.tell() / info.size,
+                outer.progress,
+                outer.may_spool,
+            )
+        )
 
 
-def _read_main(source: Source, with_rhs: bool) -> Problem:
+def _read_main(source: Source, with_rhs: bool) -> OpenProblem:
     kind = identify(source)
     if kind == "Matrix Market":
-        return Problem(matrix_market.read_matrix(source))
+        return OpenProblem(matrix_market.read_matrix(source))
     if kind == "Harwell-Boeing":
-        return harwell_boeing.read_problem(source, with_rhs=with_rhs)
+        return OpenProblem.of(harwell_boeing.read_problem(source, with_rhs=with_rhs))
     raise InputError("It is neither Matrix Market nor Rutherford-Boeing.")
 
 
 def _read_dense(source: Source) -> Array:
     if identify(source) == "Matrix Market":
         values = matrix_market.read_dense(source)
-        return values.astype(float) if values.dtype.kind == "i" else values
-    matrix = _read_main(source, with_rhs=False).matrix
+        return scratch_for(source, values.size).copy(values, float) if values.dtype.kind == "i" else values
+    matrix = _read_main(source, with_rhs=False).matrix.whole()
     require_memory(32 * matrix.shape[0] * matrix.shape[1], "The block of right-hand sides")
     return matrix.toarray()

@@ -126,7 +126,11 @@ def _require_finite(matrix: Csr) -> None:
     if not finite.all():
         entry = int(finite.argmin())
         row = int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
-        raise InputError(
-            f"The entry A[{row}, {matrix.indices[entry]}] (counting from 0) is {matrix.data[entry]}. "
-            "Every entry, and every sum of duplicate entries, must be finite."
-        )
+        raise not_finite(row, matrix.indices[entry], matrix.data[entry])
+
+
+def not_finite(row: int, column: int, value: complex) -> InputError:
+    return InputError(
+        f"The entry A[{row}, {column}] (counting from 0) is {value}. "
+        "Every entry, and every sum of duplicate entries, must be finite."
+    )

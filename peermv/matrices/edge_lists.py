@@ -10,6 +10,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.errors import InputError
+from peermv.matrices import row_source
 from peermv.matrices.dialects import CONTENT, TextLayout
 from peermv.matrices.edge_columns import DIRECTIONS, FROM, Columns, find_columns
 from peermv.matrices.graphs import Edges
@@ -93,15 +94,15 @@ def read_edges(source: Source, *, weighted: bool) -> Edges:
     with Lines(source, _attributes_to_weights if has_attributes else None) as lines:
         layout, columns = find_columns(lines, weighted=weighted, has_times=konect is not None)
         names = Names() if columns.has_names else None
-        edges = _gather(source.name, _runs(lines, layout, columns, names))
+        edges = _gather(source, _runs(lines, layout, columns, names))
     if layout.names and columns.weight is not None:
         edges = replace(edges, weight_column=f"The column {quoted(layout.names[columns.weight])}")
     if names:
         edges = replace(edges, names=names.finish())
         _question_first_row(layout, columns, edges)
     elif layout.names is None and not konect and not has_attributes:
-        _refuse_size_line(edges.sources, edges.targets, layout)
-        _question_column_numbers(source.name, layout, edges.sources, edges.targets)
+        _refuse_size_line(edges, layout)
+        _question_column_numbers(edges, layout)
     if konect:
         return _as_konect_says(konect, edges)
     return replace(edges, undirected=True) if SNAP_UNDIRECTED.search(comments) else edges
@@ -161,8 +162,11 @@ def _are_undirected(rows: Rows, column: int) -> Array:
     return np.array([kind == "undirected" for kind in kinds])
 
 
-def _gather(file_name: str, runs: Iterator[EdgeBatch]) -> Edges:
-    sources, targets, weights, undirected = Growing(), Growing(), Growing(), Growing()
+def _gather(source: Source, runs: Iterator[EdgeBatch]) -> Edges:
+    most_held, sorting = (
+        (row_source.SMALL_SIZE, source.progress_of_sorting()) if source.may_spool else (None, None)
+    )
+    sources, targets, weights, undirected = (Growing(most_held) for _ in range(4))
     for run in runs:
         sources.append(run.sources)
         targets.append(run.targets)
@@ -173,11 +177,12 @@ def _gather(file_name: str, runs: Iterator[EdgeBatch]) -> Edges:
     if not sources:
         raise InputError("The file has no edges.")
     return Edges(
-        file_name,
-        sources.finish()[:],
-        targets.finish()[:],
-        weights.finish()[:] if weights else None,
-        undirected.finish()[:] if undirected else False,
+        source.name,
+        sources.finish(),
+        targets.finish(),
+        weights.finish() if weights else None,
+        undirected.finish() if undirected else False,
+        sorting=sorting,
     )
 
 
@@ -201,9 +206,8 @@ def _question_first_row(layout: TextLayout, columns: Columns, edges: Edges) -> N
     """Among names, only what recurs tells a header from an edge."""
     assert edges.names is not None
     if layout.names is None:
-        ends = [edges.sources[0], edges.targets[0]]
-        recurs = np.isin(edges.sources[1:], ends).any() or np.isin(edges.targets[1:], ends).any()
-        if not recurs and layout.width == 2:
+        ends = edges.first()
+        if layout.width == 2 and not edges.count(lambda i, j: np.isin(i, ends) | np.isin(j, ends), start=1):
             raise LineError(
                 layout.first_line,
                 f"{quoted(layout.dialect.separator.join(layout.sample[0]))} may be an edge or the names of "
@@ -215,7 +219,7 @@ def _question_first_row(layout: TextLayout, columns: Columns, edges: Edges) -> N
         [at for at, name in enumerate(edges.names.tolist()) if name.lower() == heading]
         for heading in (origin, target)
     )
-    if (np.isin(edges.sources, as_origin) & np.isin(edges.targets, as_target)).any():
+    if as_origin and edges.count(lambda i, j: np.isin(i, as_origin) & np.isin(j, as_target)):
         raise LineError(layout.header_line, "This header occurs again among the edges. Remove it there.")
     if (as_origin or as_target) and (len(origin) == 1 or not FROM.fullmatch(origin)):
         raise LineError(
@@ -225,11 +229,15 @@ def _question_first_row(layout: TextLayout, columns: Columns, edges: Edges) -> N
         )
 
 
-def _refuse_size_line(rows: Array, columns: Array, layout: TextLayout) -> None:
+def _refuse_size_line(edges: Edges, layout: TextLayout) -> None:
     """Refuse a first row that is "rows columns entries" or "nodes edges" by every sign."""
     count = layout.dialect.number(layout.sample[0][-1])
-    last_column = rows[0] if len(layout.filled_columns) == 2 else columns[0]
-    if count == len(rows) - 1 > 1 and rows[1:].max() <= rows[0] and columns[1:].max() <= last_column:
+    last_row, last_column = edges.first()
+    if len(layout.filled_columns) == 2:
+        last_column = last_row
+    if count == len(edges) - 1 > 1 and not edges.count(
+        lambda i, j: (i > last_row) | (j > last_column), start=1
+    ):
         raise LineError(
             layout.first_line,
             "This row may be an edge, or the sizes of what follows. If it is sizes, remove it or add a "
@@ -237,20 +245,22 @@ def _refuse_size_line(rows: Array, columns: Array, layout: TextLayout) -> None:
         )
 
 
-def _question_column_numbers(name: str, layout: TextLayout, rows: Array, columns: Array) -> None:
+def _question_column_numbers(edges: Edges, layout: TextLayout) -> None:
     """pandas heads unnamed columns with 0,1 or 0,1,2, and many a true list starts with that edge too."""
     first, separator = layout.sample[0], layout.dialect.separator
-    if layout.first_line > 1 or first not in (["0", "1"], ["0", "1", "2"]) or len(rows) == 1:
+    if layout.first_line > 1 or first not in (["0", "1"], ["0", "1", "2"]) or len(edges) == 1:
         return
     doubt = f"{quoted(separator.join(first))} may be an edge, or the column numbers that pandas writes."
     cure = "If it is column numbers, remove it. If it is an edge, put a line that names the columns above it."
-    rows, columns = rows[1:], columns[1:]
-    recurs = ((rows == 0) & (columns == 1)).any()
-    stands_out = len(rows) >= MANY_EDGES and (columns - rows == 1).mean() < NEXT_ID_SHARE
+    others = len(edges) - 1
+    recurs = edges.count(lambda i, j: (i == 0) & (j == 1), start=1) > 0
+    stands_out = (
+        others >= MANY_EDGES and edges.count(lambda i, j: j - i == 1, start=1) / others < NEXT_ID_SHARE
+    )
     # Whoever writes every other weight as 5.0 doesn't write the first as 2.
     spelled_apart = len(first) == 3 and not any(cell.lstrip("+-").isdigit() for cell in layout.cells(2)[1:])
     # Published lists, which often start with this edge, have spaces or tabs.
     if spelled_apart or (separator in ",;" and (len(first) == 3 or recurs or stands_out)):
         raise LineError(1, f"{doubt} {cure}")
     if separator != " ":
-        log.warning("%s, line 1: %s It is read as an edge. %s", name, doubt, cure)
+        log.warning("%s, line 1: %s It is read as an edge. %s", edges.file_name, doubt, cure)

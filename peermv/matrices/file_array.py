@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import IO
+from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -83,6 +83,10 @@ class FileArray:
     def append(self, items: Array) -> None:
         self.write(self._length, items)
 
+    def clear(self) -> None:
+        """Give its room on the disk back."""
+        self._length = self._file.truncate(0)
+
     def astype(self, dtype: DTypeLike) -> "FileArray":
         """Itself if it has this type, or else a nameless copy."""
         if self.dtype == dtype:
@@ -91,3 +95,12 @@ class FileArray:
         for part in stretches(self._length):
             copy.append(self[part])
         return copy
+
+
+Stored: TypeAlias = Array | FileArray
+
+
+def in_stretches(*arrays: Stored, start: int = 0) -> Iterator[list[Array]]:
+    """The same items of all `arrays`, from `start` on, a stretch at a time."""
+    for part in stretches(len(arrays[0]) - start):
+        yield [array[start + part.start : start + part.stop] for array in arrays]

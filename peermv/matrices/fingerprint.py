@@ -1,5 +1,7 @@
 """A number that tells one matrix from another, and that can be added up from pieces of rows in any order."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from peermv.arrays import SPLITMIX64_ROUNDS, Array, Csr, Selection, span_of
@@ -27,13 +29,17 @@ def fingerprint(rows: Csr | Array, first_row: int = 0) -> int:
             total += _sum_of_hashes(row + (first_row + start), column, piece[row, column])
             count_touched(piece.nbytes)
         return total % MODULUS
+    return sum(_sum_of_hashes(*piece) for piece in _pieces(rows, first_row)) % MODULUS
+
+
+def _pieces(rows: Csr, first_row: int) -> Iterator[tuple[Array, Array, Array]]:
     for start in range(0, rows.nnz, _PIECE_ENTRIES):
         stop = min(start + _PIECE_ENTRIES, rows.nnz)
         top, bottom = rows.indptr.searchsorted(np.array([start, stop - 1], rows.indptr.dtype), "right") - 1
         lengths = np.diff(rows.indptr[top : bottom + 2].clip(start, stop))
         row = np.repeat(np.arange(top, bottom + 1) + first_row, lengths)
-        total += _sum_of_hashes(row, rows.indices[start:stop], rows.data[start:stop])
-    return total % MODULUS
+        yield row, rows.indices[start:stop], rows.data[start:stop]
+        count_touched(12 * (stop - start))
 
 
 def fingerprint_of(A: RowSource) -> int:
@@ -42,6 +48,16 @@ def fingerprint_of(A: RowSource) -> int:
 
 def _of_block(rows: Selection, block: Csr) -> int:
     return fingerprint(block, span_of(rows).start)
+
+
+def equals_its_transpose(A: RowSource) -> bool:
+    """By the fingerprints of both, which take one pass."""
+    return sum(found for _, found in A.each_block(_asymmetry)) % MODULUS == 0
+
+
+def _asymmetry(rows: Selection, block: Csr) -> int:
+    pieces = _pieces(block, span_of(rows).start)
+    return sum(_sum_of_hashes(i, j, values) - _sum_of_hashes(j, i, values) for i, j, values in pieces)
 
 
 def _sum_of_hashes(row: Array, column: Array, values: Array) -> int:

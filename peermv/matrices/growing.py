@@ -3,13 +3,12 @@
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.matrices.file_array import FileArray
+from peermv.matrices.file_array import FileArray, Stored
 from peermv.matrices.limits import require_memory
 
 
 class Growing:
-    """Gathered in 1-D parts. It moves to disk beyond `most_held` items, or else is refused before it
-    outgrows the memory."""
+    """1-D parts, which move to disk beyond `most_held` items, or are refused before memory runs out."""
 
     def __init__(self, most_held: int | None = None) -> None:
         self._most_held = most_held
@@ -30,7 +29,7 @@ class Growing:
             require_memory(int(1.3 * self._bytes), "Reading on")
             self._checked_bytes = self._bytes
 
-    def finish(self) -> Array | FileArray:
+    def finish(self) -> Stored:
         if self._file is not None:
             return self._file
         whole = np.concatenate(self._parts)

@@ -11,9 +11,11 @@ import numpy as np
 
 from peermv.arrays import Array, Csr
 from peermv.errors import InputError
+from peermv.heap import release_freed_memory
 from peermv.matrices.canonical import as_csr, holds_integers
-from peermv.matrices.entries import Problem
-from peermv.matrices.graphs import Edges, Graph
+from peermv.matrices.entries import OpenProblem, Problem
+from peermv.matrices.graphs import Edges, Graph, OpenGraph, with_unit_weights
+from peermv.matrices.limits import require_memory
 from peermv.matrices.recipes import generate, generated_rows, names_generator
 from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.matrices.rows import Rows
@@ -23,6 +25,7 @@ from peermv.matrices.variables import Variable, choose_problem
 T = TypeVar("T")
 # The other formats of matrices count their rows from 1.
 COUNTED_FROM_0 = ("npy", "zip", "PETSc")
+STREAMED = ("Matrix Market", "PETSc", "tar", "table")
 
 
 def load(source: str | os.PathLike[str], *, base: int | None = None, progress: Progress | None = None) -> Csr:
@@ -35,17 +38,21 @@ def load(source: str | os.PathLike[str], *, base: int | None = None, progress: P
     >>> load("poisson2d:100").shape
     (10000, 10000)
     """
-    return _load_problem(source, base, progress, with_rhs=False).matrix
+    return _load_problem(source, base, progress, with_rhs=False, may_spool=False).matrix.whole()
 
 
 def open_rows(
     name: str | os.PathLike[str], *, base: int | None = None, progress: Progress | None = None
 ) -> RowSource:
     """Like `load`, but a large matrix isn't held in memory."""
-    if _is_generator(os.fspath(name)):
-        _check_base(base)
-        return generated_rows(os.fspath(name))
-    return RowsInMemory(load(name, base=base, progress=progress))
+    return _load_problem(name, base, progress, with_rhs=False, may_spool=True).matrix
+
+
+def open_problem(
+    name: str | os.PathLike[str], *, base: int | None = None, progress: Progress | None = None
+) -> OpenProblem:
+    """Like `load_problem`, but what is large isn't held in memory."""
+    return _load_problem(name, base, progress, with_rhs=True, may_spool=True)
 
 
 def source_of(A: Any, *, copy: bool, progress: Progress | None = None) -> RowSource:
@@ -71,7 +78,8 @@ def load_problem(
 
     >>> A, b = peermv.load_problem("system.rua")
     """
-    return _load_problem(source, base, progress, with_rhs=True)
+    matrix, rhs = _load_problem(source, base, progress, with_rhs=True, may_spool=False)
+    return Problem(matrix.whole(), rhs)
 
 
 def load_graph(
@@ -99,21 +107,15 @@ def read_graph(
     source: str | os.PathLike[str], *, weighted: bool, base: int | None, progress: Progress | None
 ) -> Graph:
     """Like `load_graph`, and says too whether the nodes are only a matrix's rows."""
+    graph = _load_graph(source, weighted, base, progress, may_spool=False)
+    return Graph(graph.matrix.whole(), graph.nodes, graph.is_matrix)
 
-    def finish(contents: Problem | Edges, first_row: int) -> Graph:
-        if isinstance(contents, Edges):
-            return contents.to_graph(base, weighted=weighted)
-        matrix = contents.matrix
-        rows, columns = matrix.shape
-        if rows != columns:
-            raise InputError(f"A graph needs a square matrix, and this is {rows:,} × {columns:,}.")
-        if not weighted:
-            matrix.eliminate_zeros()
-            matrix = Csr((np.ones(matrix.nnz), matrix.indices, matrix.indptr), shape=matrix.shape)
-        return Graph(matrix, np.arange(first_row, first_row + rows), is_matrix=True)
 
-    _check_base(base)
-    return _load(source, progress, finish, weighted=weighted)
+def open_graph(
+    source: str | os.PathLike[str], *, weighted: bool, base: int | None, progress: Progress | None
+) -> OpenGraph:
+    """Like `read_graph`, but the edges of a large graph aren't held in memory."""
+    return _load_graph(source, weighted, base, progress, may_spool=True)
 
 
 def open_variables(source: Source, kind: str) -> AbstractContextManager[list[Variable]]:
@@ -126,13 +128,41 @@ def open_variables(source: Source, kind: str) -> AbstractContextManager[list[Var
 
 
 def _load_problem(
-    source: str | os.PathLike[str], base: int | None, progress: Progress | None, *, with_rhs: bool
-) -> Problem:
-    def finish(contents: Problem | Edges, _: int) -> Problem:
-        return Problem(contents.to_matrix(base)) if isinstance(contents, Edges) else contents
+    source: str | os.PathLike[str],
+    base: int | None,
+    progress: Progress | None,
+    *,
+    with_rhs: bool,
+    may_spool: bool,
+) -> OpenProblem:
+    def finish(contents: OpenProblem | Edges, _: int) -> OpenProblem:
+        return OpenProblem(contents.to_matrix(base)) if isinstance(contents, Edges) else contents
 
     _check_base(base)
-    return _load(source, progress, finish, with_rhs=with_rhs)
+    return _load(source, progress, finish, may_spool, with_rhs=with_rhs)
+
+
+def _load_graph(
+    source: str | os.PathLike[str],
+    weighted: bool,
+    base: int | None,
+    progress: Progress | None,
+    *,
+    may_spool: bool,
+) -> OpenGraph:
+    def finish(contents: OpenProblem | Edges, first_row: int) -> OpenGraph:
+        if isinstance(contents, Edges):
+            return contents.to_graph(base, weighted=weighted)
+        matrix = contents.matrix
+        rows, columns = matrix.shape
+        if rows != columns:
+            raise InputError(f"A graph needs a square matrix, and this is {rows:,} × {columns:,}.")
+        require_memory(8 * rows, f"A list of {rows:,} nodes")
+        nodes = np.arange(first_row, first_row + rows)
+        return OpenGraph(matrix if weighted else with_unit_weights(matrix), nodes, is_matrix=True)
+
+    _check_base(base)
+    return _load(source, progress, finish, may_spool, weighted=weighted)
 
 
 def _check_base(base: int | None) -> None:
@@ -143,7 +173,8 @@ def _check_base(base: int | None) -> None:
 def _load(
     name: str | os.PathLike[str],
     progress: Progress | None,
-    finish: Callable[[Problem | Edges, int], T],
+    finish: Callable[[OpenProblem | Edges, int], T],
+    may_spool: bool,
     *,
     with_rhs: bool = False,
     weighted: bool = True,
@@ -157,13 +188,19 @@ def _load(
     if re.match(r"(?:https?|ftp)://", text):
         raise InputError(f"{text} is a web address. Download the file, and name the copy.")
     if _is_generator(text):
-        return finish(Problem(generate(text)), 0)
+        return finish(OpenProblem(generated_rows(text) if may_spool else RowsInMemory(generate(text))), 0)
     from peermv.matrices.sniffing import identify
 
     report = _rising(progress)
-    with opened(Path(os.path.expanduser(text)), report) as source:  # noqa: PTH111 (Path's raises on ~nobody)
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises on ~nobody)
+    with opened(path, report, may_spool=may_spool) as source:
         kind = identify(source)
-        result = finish(_read(source, kind, with_rhs, weighted), 0 if kind in COUNTED_FROM_0 else 1)
+        source.may_spool &= kind in STREAMED
+        contents = _read(source, kind, with_rhs, weighted)
+        contents = OpenProblem.of(contents) if isinstance(contents, Problem) else contents
+        result = finish(contents, 0 if kind in COUNTED_FROM_0 else 1)
+    if may_spool:
+        release_freed_memory(collect=False)
     report(1.0)
     return result
 
@@ -172,7 +209,7 @@ def _is_generator(text: str) -> bool:
     return names_generator(text) and not os.path.isfile(text)  # noqa: PTH113 (Path's raises on overlong names)
 
 
-def _read(source: Source, kind: str, with_rhs: bool, weighted: bool) -> Problem | Edges:
+def _read(source: Source, kind: str, with_rhs: bool, weighted: bool) -> Problem | OpenProblem | Edges:
     # Imported here because a peer needs none of the readers.
     from peermv.matrices import (
         archives,
@@ -187,7 +224,7 @@ def _read(source: Source, kind: str, with_rhs: bool, weighted: bool) -> Problem 
 
     match kind:
         case "Matrix Market":
-            return Problem(matrix_market.read_matrix(source))
+            return OpenProblem(matrix_market.read_matrix(source))
         case "Harwell-Boeing":
             return harwell_boeing.read_problem(source, with_rhs=with_rhs)
         case "MATLAB" | "MATLAB 7.3" | "Octave":

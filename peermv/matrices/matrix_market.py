@@ -7,15 +7,17 @@ from typing import cast, get_args
 
 import numpy as np
 
-from peermv.arrays import Array, Csr
+from peermv.arrays import Array
 from peermv.errors import InputError
 from peermv.matrices.dialects import COMMENT, CONTENT, find_dialect
-from peermv.matrices.entries import Entries, Symmetry
+from peermv.matrices.entries import Entries, SpooledEntries, Symmetry, bad_diagonal
 from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.long_vectors import densify, fill, new_block, scratch_for
-from peermv.matrices.row_source import as_source
+from peermv.matrices.row_source import RowSource
+from peermv.matrices.sorting import is_large
 from peermv.matrices.sources import LineError, Source
 from peermv.matrices.tables import Rows, TextTable, counted
+from peermv.matrices.triplets import Triplets
 
 BANNER = re.compile(r'^[ \t"]*%+[ \t]*MatrixMarket\W+(?:matrix|vector)\b', re.IGNORECASE | re.MULTILINE)
 EXAMPLE_BANNER = "%%MatrixMarket matrix coordinate real general"
@@ -53,9 +55,9 @@ class MatrixMarketHeader:
         return [] if self.is_array else ["index"] if self.is_vector else ["row", "column"]
 
 
-def read_matrix(source: Source) -> Csr:
+def read_matrix(source: Source) -> RowSource:
     with Lines(source) as lines:
-        return _read_entries(lines, _read_header(lines, source))
+        return _read_entries(lines, _read_header(lines, source), source)
 
 
 def read_dense(source: Source) -> Array:
@@ -64,7 +66,7 @@ def read_dense(source: Source) -> Array:
         header = _read_header(lines, source)
         block = new_block(source, header.shape, header.dtype)
         if not header.is_array or header.symmetry != "general":
-            return densify(as_source(_read_entries(lines, header)), block)
+            return densify(_read_entries(lines, header, source), block)
         are_integers = header.field.endswith("integer")
         for part, run in _runs(lines, header, signed_zeros=True):
             values = _values(run, header)
@@ -115,19 +117,20 @@ def _read_sizes(lines: Lines, names: list[str]) -> list[int]:
     return [int(size) for size in sizes]
 
 
-def _read_entries(lines: Lines, header: MatrixMarketHeader) -> Csr:
-    entries = Entries(header.shape, header.count, header.field == "complex", header.symmetry)
+def _read_entries(lines: Lines, header: MatrixMarketHeader, source: Source) -> RowSource:
+    declared = header.shape, header.count, header.field == "complex", header.symmetry
+    spools = source.may_spool and is_large(header.shape, header.count, mirrored=header.symmetry != "general")
+    entries = SpooledEntries(*declared, source.progress_of_sorting()) if spools else Entries(*declared)
     for part, run in _runs(lines, header):
         if header.is_array:
-            entries.rows[part], entries.columns[part] = _array_positions(part, header)
+            rows, columns = _array_positions(part, header)
         else:
-            entries.rows[part] = run.indices(0, "row index", 1, header.shape[0]) - 1
-            entries.columns[part] = (
-                0 if header.is_vector else run.indices(1, "column index", 1, header.shape[1]) - 1
-            )
-        entries.values[part] = _values(run, header)
-        run.refuse_any(*entries.bad_diagonal(part))
-    return entries.to_csr()
+            rows = run.indices(0, "row index", 1, header.shape[0]) - 1
+            columns = 0 * rows if header.is_vector else run.indices(1, "column index", 1, header.shape[1]) - 1
+        batch = Triplets(rows, columns, _values(run, header))
+        run.refuse_any(*bad_diagonal(batch, header.symmetry))
+        entries.write(part.start, batch)
+    return entries.to_rows()
 
 
 def _runs(

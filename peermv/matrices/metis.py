@@ -126,7 +126,7 @@ def _read_piece(
 
 
 def _require_symmetry(edges: Edges) -> None:
-    matrix = edges.to_matrix(None)
+    matrix = edges.to_matrix(None).whole()
     rows, columns = (matrix - matrix.T).nonzero()
     if len(rows):
         raise InputError(

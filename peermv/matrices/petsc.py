@@ -15,11 +15,14 @@ import numpy as np
 from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.matrices.canonical import as_csr, check_indices
-from peermv.matrices.entries import Problem, as_rhs
-from peermv.matrices.limits import index_type, require_room_for_matrix
+from peermv.matrices.entries import OpenProblem, SpooledEntries, as_rhs
+from peermv.matrices.limits import index_type, require_room_for_block, require_room_for_matrix
 from peermv.matrices.long_vectors import densify, fill, new_block
-from peermv.matrices.row_source import as_source
+from peermv.matrices.row_source import RowsInMemory, RowSource
+from peermv.matrices.sorting import is_large
 from peermv.matrices.sources import Source
+from peermv.matrices.triplets import Triplets, summed
+from peermv.scratch import stretches
 
 MATRIX, VECTOR, INDEX_SET = 1211216, 1211214, 1211218
 DENSE = -1
@@ -62,18 +65,18 @@ def index_bytes(head: bytes) -> int | None:
     return next((size for size in (4, 8) if int.from_bytes(head[:size]) in (MATRIX, VECTOR, INDEX_SET)), None)
 
 
-def read_problem(source: Source, *, with_rhs: bool) -> Problem:
+def read_problem(source: Source, *, with_rhs: bool) -> OpenProblem:
     """The matrix, and the vector that follows it, as PETSc's own examples store a system."""
     objects = list_objects(source)
     matrices = [stored for stored in objects if not stored.is_vector]
     if len(matrices) != 1:
         count = f"{len(matrices)} matrices. Save the matrix alone" if matrices else "no matrix"
         raise InputError(f"It is a PETSc binary file with {count}.")
-    matrix = as_csr(_read(source, matrices[0]), copy=False)
+    matrix = _read_matrix(source, matrices[0])
     following = objects[objects.index(matrices[0]) + 1 :]
     if not with_rhs or not following or following[0].shape[0] != matrix.shape[0]:
-        return Problem(matrix)
-    return Problem(matrix, as_rhs(_read_dense(source, following[0]), matrix.shape[0]))
+        return OpenProblem(matrix)
+    return OpenProblem(matrix, as_rhs(_read_dense(source, following[0]), matrix.shape[0]))
 
 
 def read_block(source: Source) -> Array:
@@ -90,7 +93,7 @@ def read_block(source: Source) -> Array:
     shape = chosen[0].shape[0], sum(stored.shape[1] for stored in chosen)
     block = new_block(source, shape, chosen[0].native)
     if chosen[0].entries != DENSE:
-        return densify(as_source(_read_sparse(source, chosen[0])), block)
+        return densify(_read_matrix(source, chosen[0]), block)
     for column, stored in enumerate(chosen):
         for part, values in _values(source, stored):
             fill(block, column * shape[0] + part.start, values, by_columns=True)
@@ -136,12 +139,45 @@ def _walk(
     raise InputError(f"The PETSc binary file has more than the limit of {MAX_OBJECTS:,} objects.")
 
 
-def _read(source: Source, stored: PetscObject) -> Array | Csr:
-    return _read_dense(source, stored) if stored.entries == DENSE else _read_sparse(source, stored)
+def _read_matrix(source: Source, stored: PetscObject) -> RowSource:
+    if source.may_spool and is_large(stored.shape, stored.count):
+        return _spool(source, stored)
+    if stored.entries == DENSE:
+        require_room_for_block(*stored.shape)
+        return RowsInMemory(
+            as_csr(_read_into(np.empty(stored.shape, stored.native), source, stored), copy=False)
+        )
+    return RowsInMemory(as_csr(_read_sparse(source, stored), copy=False))
+
+
+def _spool(source: Source, stored: PetscObject) -> RowSource:
+    """Reads the sections one after another, since a gzipped file can go back only by starting again."""
+    is_complex, progress = stored.scalar.kind == "c", source.progress_of_sorting()
+    entries = SpooledEntries(stored.shape, stored.count, is_complex, "general", progress)
+    listed = entries.listed
+    if stored.entries == DENSE:
+        for part, values in _values(source, stored):
+            places = np.flatnonzero(values)
+            rows, columns = np.divmod(places + part.start, stored.shape[1])
+            listed.write(len(listed), Triplets(rows, columns, values[places]))
+        return entries.to_rows()
+    for part, ends in _row_ends(source, stored):
+        first = len(listed.rows)
+        for run in stretches(int(ends[-1]) - first):
+            lengths = np.diff((ends - first).clip(run.start, run.stop), prepend=run.start)
+            listed.rows.append(np.repeat(np.arange(part.start, part.stop), lengths))
+    for _, columns in _columns(source, stored):
+        listed.columns.append(columns)
+    for _, values in _values(source, stored):
+        listed.values.append(values)
+    return entries.to_rows()
 
 
 def _read_dense(source: Source, stored: PetscObject) -> Array:
-    block = new_block(source, stored.shape, stored.native)
+    return _read_into(new_block(source, stored.shape, stored.native), source, stored)
+
+
+def _read_into(block: Array, source: Source, stored: PetscObject) -> Array:
     for part, values in _values(source, stored):
         fill(block, part.start, values)
     return block
@@ -150,21 +186,37 @@ def _read_dense(source: Source, stored: PetscObject) -> Array:
 def _read_sparse(source: Source, stored: PetscObject) -> Csr:
     (rows, columns), count = stored.shape, stored.entries
     require_room_for_matrix(rows, columns, count, stored.scalar.itemsize)
-    pointers = np.zeros(rows + 1, np.int64)
-    for part, lengths in _pieces(source, stored.start, rows, stored.integer):
-        pointers[1:][part] = lengths.clip(-1, count + 1)
-    if pointers.min() < 0 or np.cumsum(pointers, out=pointers)[-1] != count:
-        raise InputError(
-            f"The PETSc matrix is damaged: its rows' lengths don't add up to its {count:,} entries."
-        )
-    indices = np.empty(count, index_type(rows, columns, count))
-    for part, piece in _pieces(source, stored.start + rows * stored.integer.itemsize, count, stored.integer):
-        check_indices(piece, columns, "column")
-        indices[part] = piece
-    values = np.empty(count, stored.native)
-    for part, piece in _values(source, stored):
-        values[part] = piece
-    return Csr((values, indices, pointers.astype(indices.dtype)), shape=stored.shape)
+    pointers = np.zeros(rows + 1, index_type(rows, columns, count))
+    indices, values = np.empty(count, pointers.dtype), np.empty(count, stored.native)
+    for array, pieces in ((pointers[1:], _row_ends), (indices, _columns), (values, _values)):
+        for part, piece in pieces(source, stored):
+            array[part] = piece
+    matrix = Csr((values, indices, pointers), shape=stored.shape)
+    if matrix.has_canonical_format:
+        return matrix
+    return summed(Triplets(matrix.tocoo().row, indices, values), stored.shape)
+
+
+def _row_ends(source: Source, stored: PetscObject) -> Iterator[tuple[slice, Array]]:
+    """In pieces, how many entries there are up to the end of each row."""
+    count, done = stored.entries, 0
+    damaged = InputError(
+        f"The PETSc matrix is damaged: its rows' lengths don't add up to its {count:,} entries."
+    )
+    for part, lengths in _pieces(source, stored.start, stored.shape[0], stored.integer):
+        ends = done + lengths.astype(np.int64).clip(0, count + 1).cumsum()
+        if lengths.min() < 0 or (done := int(ends[-1])) > count:
+            raise damaged
+        yield part, ends
+    if done != count:
+        raise damaged
+
+
+def _columns(source: Source, stored: PetscObject) -> Iterator[tuple[slice, Array]]:
+    start = stored.start + stored.shape[0] * stored.integer.itemsize
+    for part, piece in _pieces(source, start, stored.entries, stored.integer):
+        check_indices(piece, stored.shape[1], "column")
+        yield part, piece
 
 
 def _values(source: Source, stored: PetscObject) -> Iterator[tuple[slice, Array]]:

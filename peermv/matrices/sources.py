@@ -24,6 +24,12 @@ HELD_PIPE_BYTES = 1 << 24
 # Gzipped text may expand to this size freely, and beyond it by this factor. Matrices expand 3 to 30 times.
 FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANSION = 200
+_READING_SHARE = 0.8
+
+
+def between(progress: Progress, start: float, stop: float) -> Progress:
+    """For a step that takes the whole from `start` to `stop`."""
+    return lambda share: progress(min(stop, start + (stop - start) * share))
 
 
 class LineError(InputError):
@@ -68,6 +74,12 @@ class Source:
 
     def report(self) -> None:
         self.progress(self.share_read())
+
+    def progress_of_sorting(self) -> Progress:
+        """Leave the last part of the progress to the work that follows the reading."""
+        whole = self.progress
+        self.progress = between(whole, 0, _READING_SHARE)
+        return between(whole, _READING_SHARE, 1)
 
     def require_bytes(self, needed: int, declared: str) -> None:
         if needed > self.max_bytes:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from peermv.arrays import Array, Csr, Selection, count_of, csr_view, span_of
+from peermv.arrays import Array, Csr, Selection, count_of, csr_view, selection, span_of
 from peermv.matrices.file_array import WINDOW_ITEMS, FileArray
 from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import BLOCK_ENTRIES, SAMPLED_ENTRIES, RowSource, stride_for
@@ -39,6 +39,7 @@ class SpooledRows(RowSource):
         self._indices, self._values, self._places = indices, values, places
 
     def rows(self, picked: Selection) -> Csr:
+        picked = picked if isinstance(picked, slice) else selection(picked)
         if isinstance(picked, slice):
             pointers = self._pointers(picked)
             start, stop = int(pointers[0]), int(pointers[-1])
