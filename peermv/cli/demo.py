@@ -36,7 +36,7 @@ def demo(
         found = resolve(job.join)
         ipv6 = sum(address.startswith("[") for address in found)
         job = replace(job, wait=max(ipv6, len(found) - ipv6, 1))
-    A = running.read_problem(matrix, job)[0].whole()
+    A = running.read_problem(matrix, job).matrix.whole()
     b = np.cos(np.arange(A.shape[0]))
     with (
         running.distributed(A, job, expected_products(A, "solve"), solving=True) as D,

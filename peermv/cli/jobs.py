@@ -43,7 +43,7 @@ def multiply(
     from peermv.drivers.arguments import require_square
     from peermv.matrices import open_vectors
 
-    A = running.read_problem(matrix, job, x)[0]
+    A = running.read_problem(matrix, job, x).matrix
     vectors = A.scratch.full(A.shape[1], 1.0) if x is None else open_vectors(x, rows=A.shape[1])
     if power != 1:
         require_square(A, "A power")
@@ -187,7 +187,7 @@ def eigen(
     from peermv.planning import expected_products
 
     require_choice("--which", which, WHICH)
-    A = running.read_problem(matrix, job)[0]
+    A = running.read_problem(matrix, job).matrix
     require_square(A, "An eigenproblem")
     products = expected_products(A, "eigen")
     if job.detach:

@@ -11,7 +11,6 @@ from typing import Any
 import typer
 
 import peermv
-from peermv.arrays import Array, Csr
 from peermv.atomic import check_writable
 from peermv.choices import EXCHANGES, FORMATS
 from peermv.cli.guard import named_files
@@ -22,10 +21,11 @@ from peermv.errors import InputError, require_choice
 from peermv.links import format_bytes, format_seconds, parse_network
 from peermv.matrices import (
     Graph,
+    OpenProblem,
     check_vector_path,
-    load_problem,
+    open_graph,
+    open_problem,
     open_rows,
-    read_graph,
     write_vectors,
 )
 from peermv.matrices.row_source import RowsInMemory, RowSource
@@ -36,24 +36,23 @@ REDRAW_EVERY_S = 0.1
 
 def read_problem(
     source: str, job: JobFlags, *vector_files: str | Path | None, rhs: bool = False
-) -> tuple[RowSource, Array | None]:
+) -> OpenProblem:
     """Check what can be checked of the options, then read the matrix and, if `rhs`, what the file carries."""
     _check_options(job, *vector_files)
     with progress_bar(f"Reading {source}") as progress:
         if rhs:
-            whole, carried = load_problem(source, base=job.base, progress=progress)
-            matrix: RowSource = RowsInMemory(whole)
+            matrix, carried = open_problem(source, base=job.base, progress=progress)
         else:
             matrix, carried = open_rows(source, base=job.base, progress=progress), None
     # A small generated matrix stands for a user's own, and so is uploaded like one.
-    return RowsInMemory(matrix.whole()) if matrix.fits_whole else matrix, carried
+    return OpenProblem(RowsInMemory(matrix.whole()) if matrix.fits_whole else matrix, carried)
 
 
 def read_links(source: str, job: JobFlags, *, weighted: bool) -> Graph:
     """Like `read_problem`, for a graph."""
     _check_options(job)
     with progress_bar(f"Reading {source}") as progress:
-        return read_graph(source, weighted=weighted, base=job.base, progress=progress)
+        return open_graph(source, weighted=weighted, base=job.base, progress=progress)
 
 
 def _check_options(job: JobFlags, *vector_files: str | Path | None) -> None:
@@ -118,7 +117,7 @@ def connect(job: JobFlags) -> "peermv.Network":
 
 @contextmanager
 def distributed(
-    A: Csr | RowSource, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
+    A: RowSource, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
 ) -> Iterator["peermv.DistributedMatrix"]:
     # What a user's own method prints must not spoil --json.
     with redirect_stdout(sys.stderr), connect(job) as net:

@@ -2,7 +2,7 @@
 
 from peermv.matrices.canonical import as_csr
 from peermv.matrices.entries import OpenProblem, Problem
-from peermv.matrices.graphs import Graph, OpenGraph
+from peermv.matrices.graphs import Graph
 from peermv.matrices.loading import (
     load,
     load_graph,
@@ -10,7 +10,6 @@ from peermv.matrices.loading import (
     open_graph,
     open_problem,
     open_rows,
-    read_graph,
     source_of,
 )
 from peermv.matrices.vectors import (
@@ -24,7 +23,6 @@ from peermv.matrices.vectors import (
 
 __all__ = [
     "Graph",
-    "OpenGraph",
     "OpenProblem",
     "Problem",
     "as_csr",
@@ -37,7 +35,6 @@ __all__ = [
     "open_problem",
     "open_rows",
     "open_vectors",
-    "read_graph",
     "read_vectors",
     "source_of",
     "write_node_values",

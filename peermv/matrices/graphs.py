@@ -29,14 +29,6 @@ _NUMBERING_SHARE = 0.3
 class Graph(NamedTuple):
     """Row i of `matrix` is `nodes[i]`. With `is_matrix`, the nodes are just the rows of a matrix."""
 
-    matrix: Csr
-    nodes: Array
-    is_matrix: bool = False
-
-
-class OpenGraph(NamedTuple):
-    """A `Graph` whose matrix may rest on disk."""
-
     matrix: RowSource
     nodes: Array
     is_matrix: bool = False
@@ -89,7 +81,7 @@ class Edges:
             ) from None
         return self._adjacency(shape, first)
 
-    def to_graph(self, base: int | None, *, weighted: bool) -> OpenGraph:
+    def to_graph(self, base: int | None, *, weighted: bool) -> Graph:
         self._first_id(base)
         nodes, sources, targets = self._number_nodes()
         weights, undirected = self.weights if weighted else None, self.bipartite or self.undirected
@@ -105,7 +97,7 @@ class Edges:
             log.warning("%s: %s is taken as the edges' weights. %s", self.file_name, self.weight_column, cure)
         elif not _has_unit_weights(matrix):
             log.warning("%s: Some edges are listed more than once, and add up. %s", self.file_name, cure)
-        return OpenGraph(matrix, nodes)
+        return Graph(matrix, nodes)
 
     def _first_id(self, base: int | None) -> int | None:
         """Where the ids start, if the file or the user says so."""

@@ -14,7 +14,7 @@ from peermv.errors import InputError
 from peermv.heap import release_freed_memory
 from peermv.matrices.canonical import as_csr, holds_integers
 from peermv.matrices.entries import OpenProblem, Problem
-from peermv.matrices.graphs import Edges, Graph, OpenGraph, with_unit_weights
+from peermv.matrices.graphs import Edges, Graph, with_unit_weights
 from peermv.matrices.limits import require_memory
 from peermv.matrices.recipes import generate, generated_rows, names_generator
 from peermv.matrices.row_source import RowsInMemory, RowSource
@@ -99,22 +99,14 @@ def load_graph(
     >>> nodes.tolist()
     [0, 1, 2, 3]
     """
-    graph = read_graph(source, weighted=weighted, base=base, progress=progress)
-    return graph.matrix, graph.nodes
-
-
-def read_graph(
-    source: str | os.PathLike[str], *, weighted: bool, base: int | None, progress: Progress | None
-) -> Graph:
-    """Like `load_graph`, and says too whether the nodes are only a matrix's rows."""
     graph = _load_graph(source, weighted, base, progress, may_spool=False)
-    return Graph(graph.matrix.whole(), graph.nodes, graph.is_matrix)
+    return graph.matrix.whole(), graph.nodes
 
 
 def open_graph(
     source: str | os.PathLike[str], *, weighted: bool, base: int | None, progress: Progress | None
-) -> OpenGraph:
-    """Like `read_graph`, but the edges of a large graph aren't held in memory."""
+) -> Graph:
+    """Like `load_graph`, but the edges of a large graph aren't held in memory."""
     return _load_graph(source, weighted, base, progress, may_spool=True)
 
 
@@ -149,8 +141,8 @@ def _load_graph(
     progress: Progress | None,
     *,
     may_spool: bool,
-) -> OpenGraph:
-    def finish(contents: OpenProblem | Edges, first_row: int) -> OpenGraph:
+) -> Graph:
+    def finish(contents: OpenProblem | Edges, first_row: int) -> Graph:
         if isinstance(contents, Edges):
             return contents.to_graph(base, weighted=weighted)
         matrix = contents.matrix
@@ -159,7 +151,7 @@ def _load_graph(
             raise InputError(f"A graph needs a square matrix, and this is {rows:,} × {columns:,}.")
         require_memory(8 * rows, f"A list of {rows:,} nodes")
         nodes = np.arange(first_row, first_row + rows)
-        return OpenGraph(matrix if weighted else with_unit_weights(matrix), nodes, is_matrix=True)
+        return Graph(matrix if weighted else with_unit_weights(matrix), nodes, is_matrix=True)
 
     _check_base(base)
     return _load(source, progress, finish, may_spool, weighted=weighted)
