@@ -36,14 +36,14 @@ def demo(
         found = resolve(job.join)
         ipv6 = sum(address.startswith("[") for address in found)
         job = replace(job, wait=max(ipv6, len(found) - ipv6, 1))
-    A = running.read_problem(matrix, job).matrix.whole()
+    A = running.read_problem(matrix, job).matrix
     b = np.cos(np.arange(A.shape[0]))
     with (
         running.distributed(A, job, expected_products(A, "solve"), solving=True) as D,
         running.live_progress(D) as on_step,
     ):
         x = D.solve(b, rtol=1e-10, callback=on_step).x
-    expected = scipy.sparse.linalg.spsolve(A.tocsc(), b)
+    expected = scipy.sparse.linalg.spsolve(A.whole().tocsc(), b)
     difference = float(np.linalg.norm(x - expected) / np.linalg.norm(expected))
     running.finish(
         D, job, x, {"difference from SciPy": difference, "agrees with SciPy": difference <= AGREEMENT}
