@@ -50,9 +50,10 @@ def measure(source):
             return time.perf_counter() - started_s
 
     with peermv.local(2) as net:  # peers that compile a kernel, once for the machine, keep some 40 MB more
-        solved(net.distribute(A), b)
+        solved(D := net.distribute(A), b)
+        format = D.report()["format"]
     with peermv.local(2) as net:
-        with net.distribute(peermv.load("poisson2d:60"), format="csr") as small:
+        with net.distribute(peermv.load("poisson2d:60"), format=format) as small:
             solved(small, np.ones(3600))
         time.sleep(1)
         idle_bytes = private_bytes(net)

@@ -17,6 +17,8 @@ from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
 from peermv.planning.attempts import DIRECT, Attempt
 from peermv.planning.cost_model import Prediction, predict
+from peermv.planning.reductions import SUM_BYTES, Reduction, best_reduction
+from peermv.planning.transfers import Links
 from peermv.preconditioners import preconditioner_named
 from peermv.preconditioners.descriptor import Forecast, Form, FragmentShape, PreconditionerDescriptor
 from peermv.solvers import solver_named
@@ -100,8 +102,10 @@ class SolveTimes:
         trips = 1 if self.exchange == "direct" else 2  # the residual travels to the factors and back
         build_s = self._start_s(descriptor, forecast) + pace * forecast.build_s
         build_s += forecast.build_delays * self._delay_s + forecast.build_bytes * self._byte_s
+        build_s += self._joining_s(forecast.build_joined_bytes)
         step_s = trips * self._step_s(attempt, iterations) + descriptor.exchanges * self._delay_s
         step_s += pace * forecast.apply_s + forecast.apply_bytes * self._byte_s
+        step_s += self._joining_s(forecast.apply_joined_bytes)
         return SolveTime(build_s / self._circumstances.columns, step_s, iterations)
 
     def direct_s(self, width: float, separator: float) -> float:
@@ -151,6 +155,15 @@ class SolveTimes:
             return 0.0
         return self._circumstances.loading_share * forecast.start_s / self._speed
 
+    def _joining_s(self, size_bytes: float) -> float:
+        """What its bytes and packets add to a sum's delays. Collectors and trees pass them on many times."""
+        if not size_bytes:
+            return 0.0
+        plain, links = self._reduction, self._links
+        parts = plain.route.groups or (1 if plain.route.fanout else links.count)
+        laden = Reduction(links, plain.route, SUM_BYTES + round(size_bytes / parts))
+        return laden.seconds - plain.seconds + float(plain.busy_s.max())
+
     def _slowdown(self, descriptor: PreconditionerDescriptor) -> float:
         if self._circumstances.has_modes:
             return 1 if descriptor.takes_modes else _SLOWDOWN_BY_MODES
@@ -198,6 +211,14 @@ class SolveTimes:
     @cached_property
     def _speed(self) -> float:
         return min(self.network.host(1 + peer).speed for peer in self._holders)
+
+    @cached_property
+    def _links(self) -> Links:
+        return Links(self.network, np.unique(self._holders))
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        return best_reduction(self._links)
 
     @cached_property
     def _prediction(self) -> Prediction:

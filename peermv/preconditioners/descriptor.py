@@ -99,6 +99,8 @@ class Forecast:
     build_delays: int = 0  # exchanges and sums that building waits for, one after another
     build_bytes: float = 0.0  # that a peer sends and receives, where that is much more than halos
     apply_bytes: float = 0.0
+    build_joined_bytes: float = 0.0  # that all peers join by the route of the sums
+    apply_joined_bytes: float = 0.0  # the same in a use, while the solver's own sum travels
 
 
 @dataclass(frozen=True)

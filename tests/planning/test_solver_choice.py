@@ -75,6 +75,10 @@ def test_thin_fragments_of_a_solid_are_cheap_to_factor_unless_the_overlap_is_dea
     assert first_choice(solid, 16, narrow, loading_share=0) != "schwarz"
 
 
+def test_many_peers_on_fast_links_pay_for_the_packets_of_a_shared_coarse_problem():
+    assert first_choice(peermv.load("poisson2d:400"), 64, parse_network("lan"), loading_share=0) == "amg"
+
+
 def test_a_heavy_imaginary_diagonal_is_not_taken_for_a_problem_of_waves():
     A = peermv.load("poisson2d:300")
     A = A + 1j * sp.eye_array(A.shape[0])

@@ -157,7 +157,7 @@ def forecast(shape: FragmentShape) -> Forecast:
     local = block.forecast(replace(shape, rows=round(growth * shape.rows), nnz=round(growth * shape.nnz)))
     coarse = block.forecast(FragmentShape(_COARSE_ROWS, 25 * _COARSE_ROWS, shape.words))
     # The overlap's rows of A and of A P travel, and each peer gets all terms of the coarse matrix.
-    entries_moved = 2 * (growth - 1) * shape.nnz + 4 * _COARSE_ROWS * shape.nnz / max(shape.rows, 1)
+    entry_bytes, coarse_terms = 8 * (1 + shape.words), 4 * _COARSE_ROWS * shape.nnz / max(shape.rows, 1)
     # The coarse problem leaves at most what Jacobi would have to do on a mesh as wide as one patch.
     patch_width = shape.diameter ** (1 - math.log(_COARSE_ROWS, max(shape.matrix_rows, _COARSE_ROWS)))
     product_s = product_seconds(shape.rows, shape.nnz, round(8 * shape.words))
@@ -166,8 +166,10 @@ def forecast(shape: FragmentShape) -> Forecast:
         apply_s=local.apply_s + coarse.apply_s + 5 * product_s,
         start_s=local.start_s,
         build_delays=16,
-        build_bytes=8 * (1 + shape.words) * entries_moved,
-        apply_bytes=8 * shape.words * ((growth - 1) * shape.rows + 2 * _COARSE_ROWS),
+        build_bytes=entry_bytes * 2 * (growth - 1) * shape.nnz,
+        build_joined_bytes=entry_bytes * coarse_terms,
+        apply_bytes=8 * shape.words * (growth - 1) * shape.rows,
+        apply_joined_bytes=8 * shape.words * growth * _COARSE_ROWS,
         most_iterations=min(
             _FEWEST_ITERATIONS + _ITERATIONS_A_COUPLING * shape.coupling,
             _ITERATIONS_BESIDES + 2 * patch_width,
