@@ -44,9 +44,8 @@ class Coarsening:
         def multiply() -> SparseRows:
             left = self.restrictor._replace(values=self.restrictor.values.conj())
             right = P or stacked([self.prolongator.transposed(A.height), self.ghost_rows])
-            return product(
-                product(left, A.rows, A.width, most_entries), right, len(self.column_ids), most_entries
-            )
+            width = len(self.column_ids)
+            return product(left, product(A.rows, right, width, most_entries), width, most_entries)
 
         reach = len(self.restrictor.values) / max(1, A.height)
         terms = await A.processor.run_slow(A.seconds(4 * reach), multiply)
