@@ -13,10 +13,11 @@ from peermv.errors import InputError
 from peermv.matrices.limits import index_type, require_memory
 
 
-def as_csr(A: Any, *, copy: bool) -> Csr:
+def as_csr(A: Any, *, copy: bool, first_row: int = 0) -> Csr:
     """`A` as a checked CSR array: sorted, without duplicates, finite, real or complex floating point.
 
     `A` is never changed. Unless `copy` is set, the result may share its arrays.
+    Errors count rows from `first_row`, for a block of a larger matrix.
     """
     if not scipy.sparse.issparse(A):
         A = _as_dense(A)
@@ -30,7 +31,7 @@ def as_csr(A: Any, *, copy: bool) -> Csr:
             matrix = _from_csr(A, dtype, copy)
         else:
             matrix = _from_other_format(A, dtype)
-    _require_finite(matrix)
+    _require_finite(matrix, first_row)
     narrow = index_type(*matrix.shape, matrix.nnz)
     matrix.indices = matrix.indices.astype(narrow, copy=False)
     matrix.indptr = matrix.indptr.astype(narrow, copy=False)
@@ -121,11 +122,11 @@ def _from_other_format(A: Any, dtype: np.dtype[Any]) -> Csr:
     return matrix.copy() if A.format == "bsr" and np.may_share_memory(matrix.data, A.data) else matrix
 
 
-def _require_finite(matrix: Csr) -> None:
+def _require_finite(matrix: Csr, first_row: int) -> None:
     finite = np.isfinite(matrix.data)
     if not finite.all():
         entry = int(finite.argmin())
-        row = int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
+        row = first_row + int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
         raise not_finite(row, matrix.indices[entry], matrix.data[entry])
 
 

@@ -18,7 +18,7 @@ from peermv.matrices.growing import Growing
 from peermv.matrices.limits import index_type, require_memory
 from peermv.matrices.lines import Lines, quoted
 from peermv.matrices.sources import LineError, Source
-from peermv.matrices.tables import Rows, TextTable
+from peermv.matrices.tables import Records, TextTable
 
 log = logging.getLogger("peermv")
 
@@ -61,7 +61,7 @@ class Names:
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []
 
-    def number(self, rows: Rows, ends: list[int]) -> tuple[Array, Array]:
+    def number(self, rows: Records, ends: list[int]) -> tuple[Array, Array]:
         names = [name for pair in zip(*map(rows.words, ends), strict=True) for name in pair]
         # "ë" as one character and as two is the same name.
         keys = names if rows.text.isascii() else [unicodedata.normalize("NFC", name) for name in names]
@@ -140,7 +140,7 @@ def _runs(lines: Lines, layout: TextLayout, columns: Columns, names: Names | Non
         )
 
 
-def _ids(rows: Rows, table: TextTable, ends: list[int]) -> tuple[Array, Array]:
+def _ids(rows: Records, table: TextTable, ends: list[int]) -> tuple[Array, Array]:
     def column(at: int) -> Array:
         if rows.numbers[:, at].max() <= MAX_EXACT_ID:
             ids = rows.indices(at, "node id", 0, MAX_EXACT_ID)
@@ -155,7 +155,7 @@ def _ids(rows: Rows, table: TextTable, ends: list[int]) -> tuple[Array, Array]:
     return column(0), column(1)
 
 
-def _are_undirected(rows: Rows, column: int) -> Array:
+def _are_undirected(rows: Records, column: int) -> Array:
     kinds = [cell.lower() for cell in rows.words(column)]
     unknown = np.array([kind not in DIRECTIONS for kind in kinds])
     rows.refuse_any(unknown, "the edge's type is neither Directed nor Undirected.")

@@ -138,4 +138,4 @@ def _checked(given: Any, rows: slice, columns: int) -> Csr:
         raise InputError(f"Its shape is {sparse.shape}, and those rows with all columns have shape {shape}.")
     if scipy.sparse.issparse(given) and not sparse.nnz:  # spares a mostly empty matrix the checks of each row
         return Csr(shape, dtype=floating_type(sparse.dtype))
-    return as_csr(given, copy=True)
+    return as_csr(given, copy=True, first_row=rows.start)

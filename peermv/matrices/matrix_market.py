@@ -16,7 +16,7 @@ from peermv.matrices.long_vectors import densify, fill, new_block, scratch_for
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.sorting import is_large
 from peermv.matrices.sources import LineError, Source
-from peermv.matrices.tables import Rows, TextTable, counted
+from peermv.matrices.tables import Records, TextTable, counted
 from peermv.matrices.triplets import Triplets
 
 BANNER = re.compile(r'^[ \t"]*%+[ \t]*MatrixMarket\W+(?:matrix|vector)\b', re.IGNORECASE | re.MULTILINE)
@@ -135,7 +135,7 @@ def _read_entries(lines: Lines, header: MatrixMarketHeader, source: Source) -> R
 
 def _runs(
     lines: Lines, header: MatrixMarketHeader, *, signed_zeros: bool = False
-) -> Iterator[tuple[slice, Rows]]:
+) -> Iterator[tuple[slice, Records]]:
     """Exactly the declared entries, in runs, each with its place among them."""
     names = header.indices + FIELDS[header.field]
     meaning = f"{counted(len(names), 'number')} ({', '.join(names)}) under a {header.field} banner"
@@ -144,7 +144,7 @@ def _runs(
     return table.read_exactly(lines, header.count, "entries")
 
 
-def _values(run: Rows, header: MatrixMarketHeader) -> Array:
+def _values(run: Records, header: MatrixMarketHeader) -> Array:
     if header.field == "pattern":
         return np.ones(len(run.numbers))
     if header.field == "complex":

@@ -192,6 +192,3 @@ class TextTable:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-Rows = Records

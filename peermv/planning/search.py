@@ -185,6 +185,8 @@ def _candidates_for(A: RowSource) -> list[str]:
     """The methods to weigh after `contiguous`, in order."""
     if A.fits_whole:
         return _CANDIDATES
+    if A.stride > 1 and A.nnz < A.shape[0]:  # an owner for each row would outweigh the matrix
+        return []
     # A generator's rows are well numbered, and a peer can make a range of them without the others.
     if A.recipe is not None or 2 * clustering_bytes(A.shape) > available_memory_bytes():
         return ["balanced"]

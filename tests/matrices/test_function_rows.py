@@ -172,7 +172,7 @@ FAULTS = [
     (lambda block: block[:, :100], r"shape is \(100, 100\)"),
     (lambda block: None, "not NoneType"),
     (lambda block: block.toarray().astype(str), "real or complex numbers"),
-    (with_nan, r"A\[7, 407\] .* is nan"),
+    (with_nan, r"A\[407, 407\] .* is nan"),
 ]
 
 
@@ -238,7 +238,7 @@ def test_over_two_billion_mostly_empty_rows_are_cut_in_bounded_memory():
 
     tracemalloc.start()
     try:
-        cut = peermv.partition(peermv.Rows((size, size), f, block_rows=2**21), 3, "contiguous")
+        cut = peermv.partition(peermv.Rows((size, size), f, block_rows=2**21), 3)
         ghosts, peak_bytes = cut.ghosts, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
