@@ -22,6 +22,7 @@ from numpy.typing import DTypeLike
 
 from peermv.arrays import Array, Selection
 from peermv.errors import InputError
+from peermv.heap import release_freed_memory
 from peermv.machine import available_memory_bytes
 
 T = TypeVar("T")
@@ -160,6 +161,19 @@ class Scratch:
     def keep(self, array: Array) -> Array:
         """For an array in memory that would otherwise stay there for long."""
         return self.copy(array) if self.on_disk and array.nbytes >= _SMALLEST_BYTES else array
+
+    def tidy(self) -> None:
+        """After a step with long temporaries, give back what the process would hoard."""
+        if self.on_disk:
+            drop_pages()
+            release_freed_memory(collect=False)
+
+    def computed(self, function: Callable[..., Array], *vectors: Array) -> Array:
+        """`function(*vectors)`, for one that works entry by entry."""
+        whole = self.empty(len(vectors[0]), function(*(one[:0] for one in vectors)).dtype)
+        for rows in stretches(len(whole)):
+            whole[rows] = function(*(one[rows] for one in vectors))
+        return whole
 
     def picked(self, array: Array, picked: Selection) -> Array:
         """array[picked], which is a view for a slice."""

@@ -10,6 +10,7 @@ from peermv.cli.output import say
 from peermv.errors import InputError
 from peermv.matrices import Graph, is_csv_path, write_node_values, write_vectors
 from peermv.matrices.limits import require_memory
+from peermv.scratch import stretches
 
 TOP_RANKS = 5
 
@@ -31,7 +32,8 @@ class Nodes(NamedTuple):
 
 def top_nodes(graph: Nodes, ranks: Array, *, as_json: bool) -> dict[str, object]:
     """A matrix's rows count from 0 here, like the rows of the result."""
-    best = np.argsort(-ranks, kind="stable")[:TOP_RANKS]
+    best = np.concatenate([part.start + _highest(ranks[part]) for part in stretches(len(ranks))])
+    best = best[_highest(ranks[best])]
     top = list(
         zip((best if graph.nodes is None else graph.nodes[best]).tolist(), ranks[best].tolist(), strict=True)
     )
@@ -39,6 +41,10 @@ def top_nodes(graph: Nodes, ranks: Array, *, as_json: bool) -> dict[str, object]
         return {"top": [{"node": node, "rank": rank} for node, rank in top]}
     title = "top nodes, counted from 0" if graph.nodes is None else "top nodes"
     return {title: ", ".join(f"{node} ({rank:.3g})" for node, rank in top)}
+
+
+def _highest(ranks: Array) -> Array:
+    return np.argsort(-ranks, kind="stable")[:TOP_RANKS]
 
 
 def check_room_for_ranks(path: Path, graph: Nodes) -> None:

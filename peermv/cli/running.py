@@ -18,6 +18,7 @@ from peermv.cli.invitation import print_invitation
 from peermv.cli.options import JobFlags, fragment_count, seconds
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, stage_bars
 from peermv.errors import InputError, require_choice
+from peermv.heap import share_one_heap
 from peermv.links import format_bytes, format_seconds, parse_network
 from peermv.matrices import (
     Graph,
@@ -119,6 +120,8 @@ def connect(job: JobFlags) -> "peermv.Network":
 def distributed(
     A: RowSource, job: JobFlags, products: int, *, solving: bool = False, preconditioner: str = "auto"
 ) -> Iterator["peermv.DistributedMatrix"]:
+    if A.scratch.on_disk:
+        share_one_heap()
     # What a user's own method prints must not spoil --json.
     with redirect_stdout(sys.stderr), connect(job) as net:
         with stage_bars() as on_stage:

@@ -11,7 +11,7 @@ from peermv.linalg.halo_plan import Ghosts, HaloPlan, consecutive_slices
 from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
-from peermv.scratch import drop_pages, put
+from peermv.scratch import put, stretches
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Decomposition:
             FragmentIds(rows, own, ghosts, None if marks is None else _used(source, rows, own, marks))
             for rows, own, ghosts in zip(partition.fragment_rows, owns, partition.ghosts, strict=True)
         ]
+        self._scratch.tidy()
         self._starts = np.array([own.start if isinstance(own, slice) else -1 for own in owns])
         self._position: Array | None = None  # of each column, among its owner's own
         if (self._starts < 0).any():
@@ -97,7 +98,7 @@ class Decomposition:
                 sends[source].append((rank, self._scratch.keep(entries)))
             portions.append(self._portion(numbers, ghosts))
             del ghosts
-            drop_pages()
+            self._scratch.tidy()
         for portion, its_sends in zip(portions, sends, strict=True):
             portion.plan.sends = its_sends
         return portions
@@ -106,10 +107,13 @@ class Decomposition:
         ids, *more = (self.fragments[number].ghosts for number in numbers)
         if more:
             ids = distinct(np.concatenate([ids, *more]), self.partition.source.shape[1])
-        owners = self.partition.column_owners_of(ids)
-        positions = ids - self._starts[owners] if self._position is None else self._position[ids]
-        positions = positions.astype(self._index_type) + offset[owners]
-        return Ghosts(rank, ids, holder[owners], positions)
+        holders, places = np.empty((2, len(ids)), self._index_type)
+        for part in stretches(len(ids)):
+            columns = ids[part]
+            owners = self.partition.column_owners_of(columns)
+            positions = columns - self._starts[owners] if self._position is None else self._position[columns]
+            holders[part], places[part] = holder[owners], offset[owners] + positions
+        return Ghosts(rank, ids, holders, places)
 
     def _portion(self, numbers: Sequence[int], ghosts: Ghosts) -> Portion:
         fragments, keep = [self.fragments[number] for number in numbers], self._scratch.keep

@@ -23,7 +23,7 @@ Call: TypeAlias = Coroutine[Any, Any, None]
 Request: TypeAlias = RowsAhead | Place | Values
 
 MOST_SLOWDOWN = 16
-PIECES_ON_THEIR_WAY = 10
+PIECES_ON_THEIR_WAY = 8
 
 
 class Upload:
@@ -63,6 +63,7 @@ class Upload:
             for call in calls:
                 if not call.cancel() and not call.cancelled():
                     call.exception()  # it follows from the first
+            self._partition.source.scratch.tidy()
 
     async def _queue(
         self, peer: PeerId, keys: list[int], held: dict[int, Held], calls: deque[asyncio.Task[None]]

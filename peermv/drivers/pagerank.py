@@ -15,6 +15,7 @@ from peermv.drivers.checked_runs import PEERS_SHARE, CheckedRuns
 from peermv.drivers.runner import Runner
 from peermv.errors import InputError
 from peermv.matrices.summary import MatrixSummary
+from peermv.scratch import each_stretch
 from peermv.solvers.descriptor import MAX_ITERATIONS
 from peermv.solvers.monitor import CONVERGED
 from peermv.solvers.pagerank import PageRankSpec
@@ -59,11 +60,14 @@ async def pagerank(
     share = await runs.compute(2, lambda: _link_shares(summary))
 
     def check(state: State) -> _Ranks:
-        ranks = state.get(ANSWER, np.ones(rows))
-        ranks = ranks / ranks.sum()
-        followed = damping * summary.adjoint_product(ranks * share)
-        change = np.abs(followed + (1 - followed.sum()) / rows - ranks).sum()
-        return _Ranks(ranks, float(change))
+        scratch = summary.scratch
+        reached = state[ANSWER] if ANSWER in state else scratch.full(rows, 1.0)
+        total = sum(each_stretch(np.sum, reached))
+        ranks = scratch.computed(lambda part: part / total, reached)
+        followed = summary.adjoint_product(scratch.computed(np.multiply, ranks, share))
+        jumped = (1 - damping * sum(each_stretch(np.sum, followed))) / rows
+        changes = each_stretch(lambda new, old: np.abs(damping * new + jumped - old).sum(), followed, ranks)
+        return _Ranks(ranks, float(sum(changes)))
 
     answer, cause = await runs.run(RunOrder("pagerank", spec, {"share": share}), {}, check, rtol, products=3)
     if cause == UNCONFIRMED and runs.may_go_on:  # rounding alone may have made the difference
@@ -80,7 +84,7 @@ def _link_shares(summary: MatrixSummary) -> Array:
         raise InputError("PageRank needs real weights of links, and this matrix is complex.")
     if not summary.nonnegative:
         raise InputError("PageRank needs weights of at least 0, and this matrix has negative entries.")
-    totals = summary.product(np.ones(summary.rows))
-    if totals.max() > 1e290 or (totals[totals > 0] < 1e-300).any():
+    totals = summary.product(summary.scratch.full(summary.rows, 1.0))
+    if any(each_stretch(lambda part: part.max() > 1e290 or (part[part > 0] < 1e-300).any(), totals)):
         raise InputError("The weights of some node's links are too near the limits of doubles. Scale them.")
-    return np.where(totals > 0, 1 / totals, 0.0)
+    return summary.scratch.computed(lambda part: np.where(part > 0, 1 / part, 0.0), totals)

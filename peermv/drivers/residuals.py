@@ -73,10 +73,7 @@ class ResidualCheck:
 
     @np.errstate(all="ignore")
     def _rounding(self, x: Array, scaled: bool) -> float:
-        sizes = self._summary.scratch.empty(len(x))
-        for rows in stretches(len(x)):
-            sizes[rows] = np.abs(x[rows])
-        terms = self._summary.absolute_product(sizes)
+        terms = self._summary.absolute_product(self._summary.scratch.computed(np.abs, x))
         if scaled:
             return _ROUNDING * self._weighted_norm(terms) / self.weighted_b_norm
         return _ROUNDING * self._norm(terms) / self.b_norm

@@ -8,7 +8,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.linalg.parcels import Count
-from peermv.linalg.row_map import groups
+from peermv.partitioning.rows import stable_order
 
 
 class HaloPlan(msgspec.Struct):
@@ -39,14 +39,17 @@ class Ghosts:
     """The distinct `ids` that peer `rank`'s fragments read from others, given each one's owner and place."""
 
     def __init__(self, rank: int, ids: Array, owners: Array, places: Array) -> None:
-        by_owner = groups(np.where(owners == rank, -1, owners))  # its own come first in the pool
-        order = np.concatenate([np.empty(0, np.intp), *by_owner.values()])
-        self.wanted = {owner: places[among] for owner, among in by_owner.items()}  # by the rank that has them
-        self._local = self.wanted.pop(-1, places[:0])
-        self.remote_ids: Array = ids[order][len(self._local) :]  # the halos, one after another
+        keys = np.where(owners == rank, 0, owners + 1)  # its own come first in the pool
+        order, counts = stable_order(keys), np.bincount(keys, minlength=1)
+        del keys
+        pool = consecutive_slices(counts.tolist())
+        self._local = places[order[pool[0]]]
+        # By the rank that has them:
+        self.wanted = {key - 1: places[order[pool[key]]] for key in np.flatnonzero(counts).tolist() if key}
+        self.remote_ids: Array = ids[order[len(self._local) :]]  # the halos, one after another
         self._ids = ids
         self._slots = np.empty(len(ids), places.dtype)
-        self._slots[order] = np.arange(len(ids))
+        self._slots[order] = np.arange(len(ids), dtype=places.dtype)
 
     def plan(self, ghosts_of_fragments: Sequence[Array], sends: dict[int, Array]) -> HaloPlan:
         """`sends` is what the other ranks have `wanted` of this one."""
@@ -54,7 +57,10 @@ class Ghosts:
             sends=sorted(sends.items()),
             receives=[(owner, len(places)) for owner, places in self.wanted.items()],
             local_ghosts=self._local,
-            ghost_slots=[self._slots[np.searchsorted(self._ids, ids)] for ids in ghosts_of_fragments],
+            ghost_slots=[
+                self._slots if ids is self._ids else self._slots[np.searchsorted(self._ids, ids)]
+                for ids in ghosts_of_fragments
+            ],
         )
 
 
