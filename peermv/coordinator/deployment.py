@@ -7,6 +7,7 @@ ended epoch are ignored everywhere.
 import asyncio
 import copy
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from peermv.coordinator.decomposition import Decomposition, Portion
 from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.options import JobOptions
 from peermv.coordinator.placement import Capacity, Placement
+from peermv.coordinator.suspicion import Detector
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.upload import OnStage, Upload
 from peermv.coordinator.waiting_line import BytesByPeer
@@ -75,6 +77,7 @@ class Deployment:
         self.reached = (0, 0)  # the last run that the workers stopped, and its iteration
         self.alarm: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.network_of = network_of
+        self.detector = Detector(pool, network_of, self._bytes_by_holder, self.suspect)
         self.on_stage: OnStage | None = None  # follows the uploads
         # They belong to one epoch, so a peer that returns can't write into them.
         self.buffers = Buffers(channel.shared)
@@ -83,8 +86,10 @@ class Deployment:
         self._placement = Placement([])
         self._held: dict[WorkerRecord, dict[int, Held]] = {}  # by key, for each worker that may be wired
         self._seen: set[WorkerRecord] = set()
+        self._upload_alarms: dict[PeerId, asyncio.Future[Exception]] = {}
         self._first_key = 0  # fragments of different cuts have different keys
         self._is_wired = self._has_values = False
+        self._has_probed_all = False  # on suspecting one, which saves a roll call
 
     @property
     def partition(self) -> Partition:
@@ -132,6 +137,10 @@ class Deployment:
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Make an attempt on a whole set of fragments, and again after each trouble."""
+        with self.detector.watching():
+            return await self._persist(attempt)
+
+    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         is_recovering = False
         while True:
             try:
@@ -152,9 +161,28 @@ class Deployment:
             except TryAgainError:
                 continue
 
-    def on_lost(self, peer: PeerId, loss: Loss) -> None:
+    def take_back(self) -> None:
+        """Peers that fell silent, and are back with their fragments, have them again in the next attempt."""
+        if any(one.fragments and one not in self._seen for one in self._pool.workers.values()):
+            self._is_wired = False
+
+    def _bytes_by_holder(self) -> Counter[PeerId]:
+        held_bytes: Counter[PeerId] = Counter()
+        for peer, size_bytes in zip(self.holders, fragment_sizes(self.partition), strict=True):
+            held_bytes[peer] += size_bytes
+        return held_bytes
+
+    def suspect(self, peer: PeerId) -> None:
+        """Go on without a silent peer, though delivery still waits for it."""
+        self._channel.fail_calls(peer, "silent")
+        self.on_lost(peer, "silent", is_suspicion=True)
+        self._has_probed_all = self.alarm.done()
+
+    def on_lost(self, peer: PeerId, loss: Loss, is_suspicion: bool = False) -> None:
         if peer in self._pool.workers:
-            self._pool.on_lost(peer, loss, had_work=peer in self.holders)
+            self._pool.on_lost(peer, loss, peer in self.holders, is_suspicion)
+            if upload_alarm := self._upload_alarms.pop(peer, None):
+                upload_alarm.set_result(PeerLostError(peer, loss))
             if peer in self.holders:
                 self._sound_alarm(PeerLostError(peer, loss))
 
@@ -239,10 +267,13 @@ class Deployment:
         earlier = self._held.get(worker, {})
         keys = list(earlier) if wire is None else wire.fragments
         held = self._held[worker] = {key: earlier[key] for key in keys if key in earlier}
+        then = None if wire is None else partial(self._wire, worker, wire)
+        # Between two pieces no call may be waiting, which would notice the loss.
+        alarm = self._upload_alarms[worker.id] = asyncio.get_running_loop().create_future()
         try:
-            await upload.send(
-                worker.id, keys, held, None if wire is None else partial(self._wire, worker, wire)
-            )
+            if worker.id not in self._pool.workers:
+                raise PeerLostError(worker.id, "silent")
+            await gather_or_cancel([upload.send(worker.id, keys, held, then)], alarm)
         except RefusedError as refusal:
             if refusal.cause != "memory":
                 return refusal
@@ -264,8 +295,8 @@ class Deployment:
         self._metrics.add_usage(worker, wired.usage)
 
     async def _find_holders(self) -> None:
-        pool = self._pool
-        if not pool.workers.keys() >= set(self.holders):
+        pool, has_probed_all, self._has_probed_all = self._pool, self._has_probed_all, False
+        if not has_probed_all and not pool.workers.keys() >= set(self.holders):
             await pool.call_the_roll()
         if not pool.workers:
             await pool.recruit_at_least_one()
@@ -296,7 +327,9 @@ class Deployment:
             capacities = {
                 one.id: Capacity(room[one.id], network.host(at + 1).speed) for at, one in enumerate(workers)
             }
-            found_on = {key - self._first_key: one.id for one in workers for key in self._held.get(one, ())}
+            assigned = set(enumerate(self.holders))
+            found = [(key - self._first_key, one.id) for one in workers for key in self._held.get(one, ())]
+            found_on = dict(pair for pair in found if pair not in assigned)
             weights = (self.partition.loads + self.partition.row_counts).tolist()
             missing_bytes = placement.rehouse(capacities, sizes, weights, found_on)
         if missing_bytes:

@@ -19,6 +19,7 @@ from peermv.coordinator.run_room import blames_memory
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
 from peermv.coordinator.survey import Survey
+from peermv.coordinator.suspicion import PROBES_A_SECOND
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError, JobCancelledError, JobError
@@ -45,7 +46,6 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 LONG_UPLOAD_S = 3.0
-PROBES_A_SECOND = 200  # many workers are watched less often
 _WARM_LOADING_SHARE = 0.2  # the kernels themselves, once Numba is there
 _INTERRUPTED: tuple[JobState, str] = "cancelled", "by its submitter"
 
@@ -81,7 +81,7 @@ class Job:
         )
         self._planner = Planner(pool, admission, deployment, world.compute, options)
         rebalancer = Rebalancer(world, pool, deployment, options, setting)
-        self._supervisor = Supervisor(channel, pool, admission, deployment, metrics, rebalancer)
+        self._supervisor = Supervisor(channel, pool, admission, deployment, metrics, rebalancer, world.clock)
         self._handlers: dict[type, Callable[[PeerId, Any], m.Message | None]] = {
             m.Progress: self._supervisor.on_progress,
             m.Compiled: lambda *_: self.progress.count_compiled_kernel(),
@@ -183,6 +183,7 @@ class Job:
             started_s = self.world.clock()
             self.progress = progress = CallProgress(self.world, on_step)
             self._metrics.begin_call(lambda: progress.made)
+            self.deployment.take_back()
             try:
                 with self._calling(activity):
                     result = await call()
@@ -281,7 +282,8 @@ class Job:
         return m.Located([partners[rank] for rank in set(request.ranks) if rank < len(partners)])
 
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
-        self.deployment.on_lost(peer, loss)
+        if not self._supervisor.outlasts(peer, loss):
+            self.deployment.on_lost(peer, loss)
 
     def cancel(self, by: str) -> None:
         self._cancellation = by

@@ -35,7 +35,7 @@ class Placement:
     ) -> int:
         """Give each fragment whose holder is gone or full to the worker that would finish first.
 
-        `found_on` says where fragments are now. Returns the bytes that fit nowhere.
+        `found_on` says who else has a fragment already. Returns the bytes that fit nowhere.
         """
         loads, taken_bytes, orphans = dict.fromkeys(workers, 0.0), dict.fromkeys(workers, 0), []
 
@@ -53,6 +53,8 @@ class Placement:
             if not give(number, first) and not give(number, peer):
                 orphans.append(number)
                 self._displaced.add(number)
+            elif self.holders[number] != peer:
+                self._displaced.remove(number)
         missing_bytes = 0
         for number in sorted(orphans, key=lambda number: -weights[number]):
             by_finish = sorted(

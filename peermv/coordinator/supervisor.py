@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -11,11 +13,12 @@ import numpy as np
 from peermv.arrays import Array, Selection, count_of
 from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress
-from peermv.coordinator.checkpoint_gap import checkpoint_gap_s
+from peermv.coordinator.checkpoint_gap import CheckpointGap
 from peermv.coordinator.decomposition import Portion
 from peermv.coordinator.deployment import Deployment, TryAgainError
 from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.long_steps import LongSteps
+from peermv.coordinator.outage import Outage
 from peermv.coordinator.rebalancing import Move, Rebalancer
 from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
 from peermv.coordinator.run_room import RunRoom
@@ -25,8 +28,9 @@ from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecor
 from peermv.linalg.fragment import CsrArrays
 from peermv.linalg.plain_data import unpack
 from peermv.matrices.fingerprint import fingerprint
-from peermv.protocol.messages import Checkpoint, Failure, Finished, Progress, Run, Save, Stop
-from peermv.protocol.rpc import Channel, RefusedError
+from peermv.protocol.contact import Loss
+from peermv.protocol.messages import Checkpoint, Failure, Finished, Progress, Rejoin, Run, Save, Stop
+from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
 from peermv.scratch import take
 from peermv.solvers import solver_named
@@ -46,7 +50,10 @@ class _Stretch:
     order: RunOrder
     portions: dict[WorkerRecord, Portion]
     progress: CallProgress
+    outage: Outage
+    loss_every_s: float  # in the call so far
     ticket: int = 0
+    reports: list[tuple[int, float]] = field(default_factory=list)  # since the ticket: iteration and time
     pieces: dict[PeerId, Checkpoint] = field(default_factory=dict)
     complete: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -64,9 +71,10 @@ class Supervisor:
         deployment: Deployment,
         metrics: JobMetrics,
         rebalancer: Rebalancer,
+        clock: Callable[[], float],
     ) -> None:
         self._channel, self._pool, self._deployment = channel, pool, deployment
-        self._metrics, self._rebalancer = metrics, rebalancer
+        self._metrics, self._rebalancer, self._clock = metrics, rebalancer, clock
         self._admission, self._room = admission, RunRoom(pool, deployment, admission)
         self._run_numbers = itertools.count(1)
         self._stretch: _Stretch | None = None
@@ -79,9 +87,21 @@ class Supervisor:
         return getattr(self, "_snapshot", None)
 
     def on_progress(self, _: PeerId, message: Progress) -> None:
-        if self._stretch and message.run == self._stretch.number:
-            self._stretch.progress.record(message.iterations, message.residuals)
+        if (stretch := self._stretch) and message.run == stretch.number:
+            self._deployment.detector.note_progress()
+            if stretch.ticket and not stretch.complete.is_set() and message.iterations:
+                stretch.reports.append((message.iterations[-1], self._clock()))
+            stretch.progress.record(message.iterations, message.residuals)
             self._admission.release()
+
+    def outlasts(self, peer: PeerId, loss: Loss) -> bool:
+        """Whether a run is under way that goes on in spite of this loss."""
+        stretch = self._stretch
+        if stretch is None or self._deployment.alarm.done() or not stretch.outage.excuses(peer, loss):
+            return False
+        if stretch.ticket and not stretch.complete.is_set():
+            self._ask_for_checkpoint(stretch, step=2)  # into the same one of the workers' two buffers
+        return True
 
     def on_checkpoint(self, source: PeerId, message: Checkpoint) -> None:
         if (stretch := self._stretch) and (message.run, message.ticket) == (stretch.number, stretch.ticket):
@@ -93,7 +113,8 @@ class Supervisor:
     async def iterate(self, order: RunOrder, state: State, progress: CallProgress) -> Outcome:
         """Run a solver to its end, through any loss of peers."""
         deployment, made_before, last_run, refusals = self._deployment, progress.made, 0, 0
-        long_steps = LongSteps(self._pool)
+        long_steps, is_own = LongSteps(self._pool), isinstance(order.spec, OwnSpec)
+        started_s, losses_before = self._clock(), self._metrics.recoveries
 
         async def attempt() -> Outcome:
             nonlocal last_run, refusals, order
@@ -101,10 +122,13 @@ class Supervisor:
                 order = replace(order, has_fallback=False)
             if last_run and deployment.reached[0] == last_run:
                 progress.end(deployment.reached[1])
-            if isinstance(order.spec, OwnSpec):
+            if is_own:
                 long_steps.check(self._snapshot.iteration)
             last_run = next(self._run_numbers)
-            stretch = _Stretch(last_run, order, deployment.portions, progress)
+            losses = self._metrics.recoveries - losses_before
+            loss_every_s = (self._clock() - started_s) / losses if losses else math.inf
+            outage = Outage(self._pool, deployment.suspect)
+            stretch = _Stretch(last_run, order, deployment.portions, progress, outage, loss_every_s)
             try:
                 spec = await self._room.fitted_spec(order, self._vector_type(order).itemsize)
                 final, leader = await self._run(stretch, spec)
@@ -125,7 +149,8 @@ class Supervisor:
         self._snapshot = Snapshot.of(state.saved())
         self._rebalancer.begin(order.spec, state.iteration)
         try:
-            return await deployment.persist(attempt)
+            with self._pool.delivery.expecting_long_steps() if is_own else nullcontext():
+                return await deployment.persist(attempt)
         except (NoPeersError, NoRoomError) as error:
             made = progress.made - made_before
             if isinstance(error, NoRoomError) and not made:
@@ -185,7 +210,7 @@ class Supervisor:
                     for name, whole in matrices.items()
                 },
             )
-            finished = await self._channel.call(worker.id, request, Finished)
+            finished = await self._result(worker, request)
             self._metrics.add_usage(worker, finished.usage)
             return finished
 
@@ -195,11 +220,10 @@ class Supervisor:
         try:
             runs = (run_on(*one) for one in stretch.portions.items())
             results = await gather_or_cancel(runs, deployment.alarm, keeper)
-        except BaseException:
+        finally:
             for worker in stretch.portions:
                 self._channel.send(worker.id, Stop(stretch.number))
-            raise
-        finally:
+            stretch.outage.close()
             self._stretch = None
             if not keeper.cancel() and not keeper.cancelled():
                 keeper.exception()  # raised above, or too late to matter
@@ -219,6 +243,16 @@ class Supervisor:
             return take(whole, ids, shared)
         return scratch.contiguous(scratch.picked(whole, ids), whole.dtype)
 
+    async def _result(self, worker: WorkerRecord, run: Run) -> Finished:
+        request: Run | Rejoin = run
+        while True:
+            try:
+                return await self._channel.call(worker.id, request, Finished)
+            except PeerLostError:
+                if self._deployment.alarm.done():  # the run doesn't outlast this loss
+                    raise
+                request = Rejoin(run.run)
+
     def _joined(self, stretch: _Stretch, pieces: Sequence[SavedState]) -> Snapshot:
         try:
             return Snapshot.joined(self._deployment.partition.source, list(stretch.portions.values()), pieces)
@@ -234,13 +268,21 @@ class Supervisor:
             self._deployment.network_of(list(stretch.portions)),
             self._deployment.partition.source.shape[0],
         )
-        is_shared, progress = self._channel.shared is not None, stretch.progress
+        is_shared, progress, started_s = self._channel.shared is not None, stretch.progress, self._clock()
+        is_kept = stretch.order.keep_x is not None
+        gap = CheckpointGap(network, len(stretch.portions), is_shared, stretch.loss_every_s, is_kept)
         self._rebalancer.restart_window()
+        asked_s = started_s
         while True:
             size_bytes = max(self._snapshot.size_bytes, 2 * 8 * rows)
-            peers, recoveries = len(stretch.portions), self._metrics.recoveries
-            await asyncio.sleep(checkpoint_gap_s(size_bytes, network, peers, is_shared, recoveries))
+            await asyncio.sleep(asked_s + gap.seconds(size_bytes, asked_s - started_s) - self._clock())
+            asked_s = self._clock()
             await self._checkpoint(stretch)
+            sent_at_s = (at_s for iteration, at_s in stretch.reports if iteration >= self._snapshot.iteration)
+            gap.note_checkpoint(
+                self._clock() - next(sent_at_s, self._clock()),
+                [piece.usage for piece in stretch.pieces.values()],
+            )
             if stretch.order.keep_x and progress.is_keeping_due():
                 await progress.keep(stretch.order.keep_x, self._snapshot.vector(ANSWER))
             computing_s = {peer: piece.usage.computing_s for peer, piece in stretch.pieces.items()}
@@ -250,12 +292,15 @@ class Supervisor:
                 await self._checkpoint(stretch)  # planning took time, and the solver went on
                 return _MoveDueError(move)
 
-    async def _checkpoint(self, stretch: _Stretch) -> None:
+    def _ask_for_checkpoint(self, stretch: _Stretch, step: int) -> None:
         """The leader passes the ticket on inside a sum, so that all workers save the same step."""
-        stretch.ticket += 1
-        stretch.pieces = {}
+        stretch.ticket += step
+        stretch.pieces, stretch.reports = {}, []
         stretch.complete.clear()
         self._channel.send(next(iter(stretch.portions)).id, Save(stretch.number, stretch.ticket))
+
+    async def _checkpoint(self, stretch: _Stretch) -> None:
+        self._ask_for_checkpoint(stretch, step=1)
         await stretch.complete.wait()
         for worker in stretch.portions:
             self._metrics.add_usage(worker, stretch.pieces[worker.id].usage)

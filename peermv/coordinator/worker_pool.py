@@ -5,7 +5,8 @@ import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,13 +17,14 @@ from peermv.links import format_seconds
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import LEASE_S, Loss
 from peermv.protocol.messages import LOSSES, Close, Echo, Held, Member, Open, Opened
-from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
+from peermv.protocol.rpc import NETWORK_CHANNEL, Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
 
 log = logging.getLogger("peermv")
 
 PATIENCE_S = 60.0
 LOOK_AGAIN_S = 1.0
+LOOK_FOR_RETURN_S = 30.0
 SETTLE_S = 8.0  # when one silent peer is back, the others are likely to be, with their fragments
 UNREACHABLE_BAN_S = 60.0
 ACCUSATIONS_TO_BAN = 2
@@ -59,6 +61,7 @@ class WorkerPool:
         self.workers: dict[PeerId, WorkerRecord] = {}
         self.known: dict[PeerId, WorkerRecord] = {}  # the lost ones too
         self.silences: Counter[PeerId] = Counter()  # how often each was lost in that way
+        self.delivery = site.rpc.delivery
         self._site = site
         self._setting = setting
         self._channel = channel
@@ -70,6 +73,8 @@ class WorkerPool:
         self._room_bytes: dict[PeerId, int] = {}
         self._refusers: set[PeerId] = set()
         self._last_fault = ""
+        self._returns: dict[PeerId, asyncio.Task[None]] = {}
+        self._waited_s = 0.0  # in vain, for workers that all fell silent during a run
 
     def room_bytes(self, peer: PeerId) -> int:
         """For this job, what it already holds included."""
@@ -93,9 +98,10 @@ class WorkerPool:
         self.workers = dict(sorted(self.workers.items(), key=lambda item: item[1].host))
 
     async def recruit_at_least_one(self) -> None:
-        clock, started_s = self._site.world.clock, self._site.world.clock()
+        clock = self._site.world.clock
+        started_s, self._waited_s = clock() - self._waited_s, 0.0
         await self.recruit()
-        if not self.workers and self._patience_s():
+        if not self.workers and started_s + self._patience_s() > clock():
             log.warning(
                 "%s",
                 f"There is no peer to work on. Waiting up to {format_seconds(self._patience_s())} for one.",
@@ -111,12 +117,34 @@ class WorkerPool:
                 await self._site.members.changed(LOOK_AGAIN_S)
                 await self.recruit()
 
+    def silent_workers(self) -> list[PeerId]:
+        return [peer for peer in self.workers if self.delivery.contact(peer).is_silent]
+
+    async def wait_for_answers(self) -> None:
+        """All workers are silent. Wait until all are back, some have been for a while, or time is up."""
+        clock, silent = self._site.world.clock, self.silent_workers()
+        started_s, patience_s = clock(), self._patience_for_s(silent)
+        if self._setting.world != "simulated":
+            log.warning(
+                "No peer answers. They keep their work. Waiting up to %s for them.",
+                format_seconds(patience_s),
+            )
+        while len(self.silent_workers()) == len(self.workers):
+            if clock() - started_s >= self._patience_for_s(silent):
+                self._waited_s = clock() - started_s
+                return
+            await asyncio.sleep(LOOK_AGAIN_S)
+            await self.recruit()
+        settled_s = clock() + SETTLE_S
+        while self.silent_workers() and clock() < settled_s:
+            await asyncio.sleep(LOOK_AGAIN_S)
+
     def write_off_the_silent(self) -> None:
         """The job has gone on without them, so their silence wasn't our own link's."""
         self._silent.clear()
+        self._waited_s = 0.0
 
     def _patience_s(self) -> float:
-        """Peers that fell silent may be behind our own broken link, and keep their fragments meanwhile."""
         members = self._site.workers()
         if (
             members
@@ -124,12 +152,16 @@ class WorkerPool:
             and all(self._banned_until_s.get(one.id) == math.inf for one in members)
         ):
             return 0.0
+        return self._patience_for_s(self._silent)
+
+    def _patience_for_s(self, silent: Collection[PeerId]) -> float:
+        """Peers that fell silent may be behind our own broken link, and keep their fragments meanwhile."""
         is_running = self._setting.is_running
-        if is_running and any(is_running(self.known[peer].host) for peer in self._silent):
+        if is_running and any(is_running(self.known[peer].host) for peer in silent):
             return LEASE_S  # it is only busy
         if self._setting.patience_s is not None:
             return self._setting.patience_s
-        return LEASE_S if self._silent else PATIENCE_S
+        return LEASE_S if silent else PATIENCE_S
 
     def _why_empty(self, waited_s: float) -> str:
         if self._last_fault:
@@ -201,16 +233,33 @@ class WorkerPool:
         measure = setting.network is None
         return Open(site.members.own, host, setting.emulated, measure, self._trace, site.identity, site.rows)
 
-    def on_lost(self, peer: PeerId, loss: Loss, had_work: bool) -> None:
+    def on_lost(self, peer: PeerId, loss: Loss, had_work: bool, is_suspicion: bool) -> None:
         if loss == "reset" or not self.dismiss(peer):
             return
         if loss == "silent":
             self._silent.add(peer)
-            self.silences[peer] += 1
+            self.silences[peer] += not is_suspicion
+            if peer not in self._returns or self._returns[peer].done():
+                self._returns[peer] = asyncio.create_task(self._await_return(peer))
         for pair in [pair for pair in self._accusations if peer in pair]:
             del self._accusations[pair]
         if had_work and self._setting.world != "simulated":
             log.warning("Peer %s %s. Its work goes to the others.", self.known[peer].member, LOSSES[loss])
+
+    async def _await_return(self, peer: PeerId) -> None:
+        """Take a silent peer in again as soon as it answers, with the fragments that it still has."""
+        members, request = self._site.members, Echo(np.empty(0, np.uint8))
+        while peer not in self.workers and (member := members.lookup(peer)):
+            is_banned = self._banned_until_s.get(peer, -math.inf) > self._site.world.clock()
+            if is_banned or member.condition in ("crashed", "left"):
+                return
+            if member.condition == "alive":
+                with suppress(PeerLostError, RefusedError):  # first, so that `Open` is timed without the wait
+                    await self._site.rpc.channels[NETWORK_CHANNEL].call(peer, request, Echo)
+                    if peer not in self.workers:
+                        await self._enlist(member)
+            if peer not in self.workers:
+                await members.changed(LOOK_FOR_RETURN_S)
 
     def dismiss(self, peer: PeerId) -> bool:
         """Take a peer out of the pool. It may be recruited again."""
@@ -241,6 +290,8 @@ class WorkerPool:
             del self._accusations[pair]
 
     def close(self) -> None:
+        for task in self._returns.values():
+            task.cancel()
         for peer in self.known:
             member = self._site.members.lookup(peer)
             if peer in self.workers or (member and member.condition == "alive"):

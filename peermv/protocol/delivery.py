@@ -6,7 +6,8 @@ returns the way the probe came, so the route that a contact settles on is known 
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from peermv.arrays import Array
@@ -66,6 +67,8 @@ class Delivery:
         self._packets_numbered = 1
         self._losses = 0
         self._timer: asyncio.TimerHandle | None = None
+        self._knocks: dict[Contact, asyncio.Task[None]] = {}
+        self.expects_long_steps = 0  # how many runs do
 
     def start(self) -> None:
         self._transport.start(self.id, self)
@@ -74,6 +77,8 @@ class Delivery:
     def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+        for knock in self._knocks.values():
+            knock.cancel()
         for contact in list(self._contacts.values()):
             if contact.their_session is not None:
                 self._signal(contact, Kind.GOODBYE, contact.via)
@@ -210,7 +215,7 @@ class Delivery:
             if not envelope.via or contact.closed or contact.waited(DETOUR_AFTER_S):
                 contact.via = envelope.via
             if envelope.lane is Lane.CONTROL:
-                contact.round_trip_s = max(0.0, self._world.clock() - envelope.stamp_s)
+                contact.note_answer(max(0.0, self._world.clock() - envelope.stamp_s))
             if envelope.via == contact.via:
                 contact.note_life()
         if envelope.via == contact.via:
@@ -298,6 +303,41 @@ class Delivery:
         if not self._watched[peer]:
             del self._watched[peer]
 
+    def contact(self, peer: PeerId) -> Contact:
+        """A coordinator may be one of its own workers, and that one has always just answered."""
+        if peer != self.id:
+            return self._contacts.get(peer) or self._meet(peer)
+        own = Contact(peer, 0, (Outgoing(0), Outgoing(0)))
+        own.note_life()
+        return own
+
+    def probe(self, peer: PeerId) -> None:
+        if peer != self.id:
+            self._probe_all_routes(self.contact(peer))
+
+    def knock(self, peer: PeerId) -> None:
+        """If it is only too busy to answer probes, its contact soon shows that."""
+        contact = self.contact(peer)
+
+        async def knock(address: str) -> None:
+            try:
+                if await self._transport.knock(address) and contact.can_be_knocked_on:
+                    contact.note_busy(is_expected=self.expects_long_steps > 0)
+            finally:
+                del self._knocks[contact]
+
+        if contact.address and contact.can_be_knocked_on and contact not in self._knocks:
+            self._knocks[contact] = asyncio.create_task(knock(contact.address))
+
+    @contextmanager
+    def expecting_long_steps(self) -> Iterator[None]:
+        """A user's function may hold the interpreter lock, so a peer that answers knocks isn't given up."""
+        self.expects_long_steps += 1
+        try:
+            yield
+        finally:
+            self.expects_long_steps -= 1
+
     def is_answering(self, peer: PeerId) -> bool:
         contact = self._contacts.get(peer)
         return contact is not None and contact.answered and not contact.closed
@@ -311,6 +351,8 @@ class Delivery:
         if refused:
             self.handshake.on_refused(peer)  # a greeting goes by its address
         contact = self._contacts.get(peer)
+        if contact is not None:
+            contact.was_broken = True
         if contact is None or contact.via or not (peer in self._watched or contact.has_unacknowledged):
             return
         if refused and contact.answered and (contact.closed or not contact.waited(DETOUR_AFTER_S)):
@@ -328,7 +370,7 @@ class Delivery:
             if contact.peer in self._watched or contact.has_unacknowledged:
                 self._check(contact)
                 continue
-            contact.quiet_ticks = contact.unanswered_ticks = 0
+            contact.quiet_ticks = contact.unanswered_ticks = contact.excused_ticks = 0
             contact.idle_ticks += 1
             if contact.idle_ticks * TICK_S >= IDLE_LIMIT_S:
                 del self._contacts[contact.peer]
@@ -337,8 +379,7 @@ class Delivery:
             self._transport.shared.sweep()
 
     def _check(self, contact: Contact) -> None:
-        contact.idle_ticks = 0
-        contact.quiet_ticks += 1
+        contact.tick()
         if loss := contact.verdict():
             self._lose(contact, loss)
             return
@@ -354,6 +395,8 @@ class Delivery:
             contact.unanswered_ticks += 1
             if contact.unanswered_ticks % 2:
                 self._probe_all_routes(contact)
+            elif self.expects_long_steps:
+                self.knock(contact.peer)
         if contact.via:
             contact.detour_ticks += 1
             if contact.detour_ticks % DIRECT_RETRY_TICKS in (1, 3):

@@ -348,8 +348,14 @@ class Finished(Tagged, tag="result"):
     facts: bytes = b""  # the leader's of the preconditioner, packed
 
 
+class Rejoin(Tagged):
+    """Asks for the answer to `Run` again, after messages may have been lost. The run goes on meanwhile."""
+
+    run: Count
+
+
 class Stop(Tagged):
-    """Ends a run, and all before it."""
+    """Ends a run and all before it, and frees its result."""
 
     run: Count
 
@@ -391,6 +397,7 @@ Message: TypeAlias = (
     | Save
     | Checkpoint
     | Finished
+    | Rejoin
     | Stop
     | JobControlMessage
     | DetachedMessage

@@ -64,6 +64,9 @@ class Transport(Protocol):
     async def resolve(self, address: str) -> list[str]:
         """Every address that a name stands for."""
 
+    async def knock(self, address: str) -> bool:
+        """Whether a process that listens there is running, however busy its interpreter is."""
+
     def observed_host(self, peer: PeerId) -> str | None:
         """The host that `peer`'s connection to us comes from."""
 

@@ -17,7 +17,7 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from peermv.errors import AddressError, InputError, NetworkError
-from peermv.protocol import addresses, descriptors
+from peermv.protocol import addresses, descriptors, knocking
 from peermv.protocol.curve import ZAP_ENDPOINT, Curve
 from peermv.protocol.shared_memory import SharedMemory
 from peermv.protocol.sockets import LoopSocket
@@ -178,6 +178,18 @@ class ZmqTransport:
             return [address]
         return await asyncio.to_thread(addresses.resolve, address)
 
+    async def knock(self, address: str) -> bool:
+        if self._curve is None:
+            return self._is_in_own_folder(address) and await knocking.at_path(address.removeprefix(IPC))
+        try:
+            found = await self.resolve(address)
+        except InputError:
+            return False
+        return bool(found) and await knocking.at_port(*addresses.split_address(found[0]))
+
+    def _is_in_own_folder(self, address: str) -> bool:
+        return address.rpartition("/")[0] == self.address.rpartition("/")[0]
+
     def observed_host(self, peer: PeerId) -> str | None:
         identity = self._identity_of.get((peer, Lane.CONTROL))
         return self._inbound[identity].host if identity else None
@@ -317,7 +329,7 @@ class ZmqTransport:
         """An address that this transport may not use gives a dial without sockets, which drops packets."""
         dial = self._dials[address] = _Dial(address)
         if self._curve is None:
-            if address.rpartition("/")[0] == self.address.rpartition("/")[0]:
+            if self._is_in_own_folder(address):
                 self._connect(dial, address)
             return dial
         with suppress(InputError):

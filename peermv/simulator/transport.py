@@ -60,6 +60,10 @@ class SimulatedTransport:
     async def resolve(self, address: str) -> list[str]:
         return [address]
 
+    async def knock(self, address: str) -> bool:
+        """No work holds up a simulated peer's answers, so a knock would tell nothing that a probe doesn't."""
+        return False
+
     def observed_host(self, peer: PeerId) -> str | None:
         remote = self._accepted.get(peer)
         return None if remote is None else remote.address.partition(":")[0]

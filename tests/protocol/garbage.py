@@ -37,6 +37,7 @@ def sample_letters(job):
         m.Halo(1, 0, 0, ones),
         m.Sum(1, 0, 0, ones),
         m.Save(1, 1),
+        m.Rejoin(1),
         m.Stop(1),
         m.Echo(np.zeros(3, np.uint8), 5),
         m.Open(SUBMITTER, 1, parse_network("lan")),

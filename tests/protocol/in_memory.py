@@ -36,6 +36,9 @@ class InMemoryTransport:
     async def resolve(self, address: str) -> list[str]:
         return [address]
 
+    async def knock(self, address: str) -> bool:
+        return False
+
     def observed_host(self, peer: PeerId) -> str | None:
         return None
 

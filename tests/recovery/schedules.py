@@ -70,9 +70,8 @@ def run_schedule(seed, describe=lambda text: None):
             mock.patch.multiple(
                 rebalancing, **(EAGER if rng.random() < 0.4 else {"MARGIN": rebalancing.MARGIN})
             ),
-            mock.patch.object(
-                checkpoint_gap, "SMALLEST_COST_S", 0.0
-            ),  # so that so short a job has checkpoints
+            # So that so short a job has checkpoints.
+            mock.patch.multiple(checkpoint_gap, SMALLEST_COST_S=0.0, SHORTEST_GAP_IN_ROUND_TRIPS=0),
         ):
             outcome = cluster.run(_job_then_calm(cluster, parse_network(links), options, kind, rng))
         assert not errors, errors[0]

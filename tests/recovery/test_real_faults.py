@@ -1,15 +1,19 @@
 """Real processes killed, frozen and made to lie during a solve."""
 
+import asyncio
 import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import peermv
+from peermv.protocol import knocking
+from peermv.protocol.addresses import split_address
 from tests.real import PEERMV, eventually, report
 
 A = peermv.load("poisson2d:300")
@@ -65,8 +69,41 @@ def test_a_frozen_peer_is_left_behind_and_does_no_harm_when_it_wakes():
         )
         assert_right(result)
         assert result.recoveries >= 1
-        eventually(lambda: len(net.peers) == 3)
-        np.testing.assert_allclose(D @ B, A @ B, atol=1e-12)
+
+        def is_back():
+            np.testing.assert_allclose(D @ B, A @ B, atol=1e-12)
+            return D.report()["peers_at_end"] == 3
+
+        eventually(is_back)
+
+
+def test_peers_that_wait_their_turn_for_a_core_are_not_suspected():
+    """Each in turn stands still, for longer than one of 32 busy peers on two cores does."""
+
+    def take_turns(peers):
+        for peer in peers:
+            os.kill(peer.pid, signal.SIGSTOP)
+            time.sleep(1.2)
+            os.kill(peer.pid, signal.SIGCONT)
+
+    with peermv.local(3) as net, ThreadPoolExecutor(1) as pool:
+        D, peers = net.distribute(A, products=1), net.peers
+        result = solve_with(D, {20: lambda: pool.submit(take_turns, peers)})
+        assert_right(result)
+        assert result.recoveries == 0
+
+
+def test_only_a_running_peer_answers_a_knock(peers, monkeypatch):
+    (peer,) = peers.network(1)
+    knock = lambda: asyncio.run(knocking.at_port(*split_address(peer.address)))  # noqa: E731
+    assert knock()
+    monkeypatch.setattr(knocking, "ANSWER_WITHIN_S", 0.3)
+    peer.send_signal(signal.SIGSTOP)
+    os.waitpid(peer.pid, os.WUNTRACED)
+    assert not knock()
+    peer.kill()
+    peer.wait()
+    assert not knock()
 
 
 def test_a_product_is_redone_and_the_last_loss_is_a_clear_error():

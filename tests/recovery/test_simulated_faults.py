@@ -29,7 +29,7 @@ def test_a_schedule_of_faults_ends_in_a_right_answer(seed):
 
 @pytest.mark.parametrize(
     ("faults", "most_extra_s"),
-    [("crash 1 at 0.5s; crash 1 at 1.5s; crash 1 at 2.5s", 2), ("crash 7 at 1s", 2), ("stall 1 at 1s", 20)],
+    [("crash 1 at 0.5s; crash 1 at 1.5s; crash 1 at 2.5s", 2), ("crash 7 at 1s", 2), ("stall 1 at 1s", 3)],
 )
 def test_a_recovery_redoes_little(faults, most_extra_s):
     calm, disturbed = solve(8), solve(8, faults=faults)
@@ -39,7 +39,7 @@ def test_a_recovery_redoes_little(faults, most_extra_s):
 
 
 @pytest.mark.parametrize(
-    "faults", ["disconnect 4 at 1s", "stall 2 at 1s for 8s", "cut peer 1 from peer 2 at 1s for 5min"]
+    "faults", ["disconnect 4 at 1s", "stall 2 at 1s for 1s", "cut peer 1 from peer 2 at 1s for 5min"]
 )
 def test_what_passes_or_has_a_way_round_is_no_death(faults):
     assert solve(4, faults=faults)["recoveries"] == 0
@@ -78,10 +78,10 @@ def test_after_the_lease_the_job_ends_with_its_best_x():
 
 
 def test_when_the_last_peers_crash_an_earlier_freeze_does_not_prolong_the_wait():
-    with peermv.simulate(3, LINKS, faults="stall peer 1 at 0.2s; crash peers 2 3 at 15s") as net:
+    with peermv.simulate(3, LINKS, faults="stall peer 1 at 0.2s; crash peers 2 3 at 3s") as net:
         D = net.distribute(A, "contiguous")
         result = D.solve(B, "cg", "jacobi")
-        assert (result.converged, 75 < result.seconds < 80, D.report()["peers_at_end"]) == (False, True, 0)
+        assert (result.converged, 63 < result.seconds < 68, D.report()["peers_at_end"]) == (False, True, 0)
 
 
 def test_unequal_peers_finish_near_the_ideal_for_their_total_speed():

@@ -305,25 +305,35 @@ def test_a_long_step_after_many_quick_ones_moves_to_the_functions_thread():
     np.testing.assert_allclose(out.state["x"], on_one_core(A, B, 0.2, 300), atol=1e-12)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it calls the C library's read")
-def test_a_step_that_holds_the_interpreter_lock_is_named_and_its_peer_awaited(monkeypatch, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-
+@pytest.mark.skipif(sys.platform == "win32", reason="it calls the C library's sleep")
+def test_a_step_that_holds_the_interpreter_lock_is_waited_for(monkeypatch):
     async def holds_the_lock(A, state):
-        ctypes.PyDLL(None).read(os.open(pipe, os.O_RDWR), ctypes.create_string_buffer(1), 1)
+        from peermv.protocol import contact
+
+        contact.SILENCE_LIMIT_S = 3.0
+        await A.sum(1)
+        if A.rows[0] == 0:
+            ctypes.PyDLL(None).sleep(8)
+        yield await A.sum(1)
+
+    with peermv.local(2) as net:
+        D = net.distribute(A, "contiguous")
+        monkeypatch.setattr("peermv.protocol.contact.SILENCE_LIMIT_S", 3.0)
+        out = D.run(holds_the_lock, {})
+    assert (out.value, out.recoveries) == (2, 0)
+
+
+def test_a_step_that_silences_peers_behind_nat_again_and_again_is_named(monkeypatch):
+    async def long_step(A, state):
+        await asyncio.sleep(100)
         yield
 
-    def release_when_awaited(*words):
-        if "Waiting up to" in str(words):
-            threading.Timer(0.3, pipe.write_text, ["x"]).start()
-
-    monkeypatch.setattr("peermv.coordinator.worker_pool.log.warning", release_when_awaited)
-    monkeypatch.setattr("peermv.protocol.contact.SILENCE_LIMIT_S", 1.0)
-    monkeypatch.setattr("peermv.client.connect.LOCAL_PATIENCE_S", 0.1)
-    with peermv.local(1) as net:
-        D = net.distribute(A)
+    monkeypatch.setattr("peermv.protocol.contact.Contact.can_be_knocked_on", False)
+    faults = "stall peer 1 at 1s for 20s; stall peer 2 at 25s for 20s; stall peer 1 at 55s for 20s"
+    with peermv.simulate(2, faults=faults) as net:
+        D = net.distribute(A, "contiguous")
         with pytest.raises(peermv.IterationError, match="interpreter lock"):
-            D.run(holds_the_lock, {})
+            D.run(long_step, {})
         assert D.solve(B)
 
 

@@ -30,7 +30,7 @@ from peermv.protocol.contact import Loss
 from peermv.protocol.rpc import Channel, Rpc
 from peermv.protocol.shared_memory import Buffers
 from peermv.protocol.world import PeerId, World
-from peermv.solvers.own import OwnIterationError, StalledError
+from peermv.solvers.own import OwnIterationError, OwnSpec, StalledError
 from peermv.solvers.own_code import AllowedCode
 from peermv.solvers.state import State
 
@@ -69,6 +69,15 @@ class WorkerContext:
     end: Callable[[str], None]
 
 
+@dataclass
+class _RunCall:
+    """The coordinator's call for a run. The answer is kept until `Stop`, since it may be lost on its way."""
+
+    run: int
+    letter: Letter  # the latest that asked for it
+    answer: m.Message | None = None
+
+
 class Assignment:
     """One job on one worker."""
 
@@ -89,6 +98,8 @@ class Assignment:
         self._last_run = self._reached = self._stopped_run = 0
         self._running: asyncio.Task[m.Finished] | None = None
         self._state: State | None = None  # of the run under way
+        self._run_call: _RunCall | None = None
+        self._complaint: m.Failure | None = None  # in this epoch
         self._requests: asyncio.Queue[Letter] = asyncio.Queue(MOST_QUEUED_REQUESTS)
         self._server = asyncio.create_task(self._serve())
 
@@ -111,6 +122,8 @@ class Assignment:
             self.channel.answer(source, letter, m.Failure("no job"))
         elif on_notice := _NOTICES.get(type(message)):
             on_notice(self, message)
+        elif isinstance(message, m.Rejoin):
+            self._on_rejoin(message, letter)
         elif letter.call and not self._requests.full():
             self._stop_running()  # the coordinator asks nothing during a run that it still wants
             self._requests.put_nowait(letter)
@@ -118,13 +131,27 @@ class Assignment:
     def on_lost(self, peer: PeerId, loss: Loss) -> None:
         """Messages to a lost neighbour are dropped, so it could wait for ever, even after our own run."""
         if self._transport and self._transport.talks_to(peer):
-            self.channel.send(self.coordinator, m.Failure("neighbour", "" if loss == "reset" else peer))
+            self._complaint = m.Failure("neighbour", "" if loss == "reset" else peer)
+            self.channel.send(self.coordinator, self._complaint)
+
+    def _on_rejoin(self, request: m.Rejoin, letter: Letter) -> None:
+        call = self._run_call
+        if call is None or call.run != request.run or (self._complaint and call.answer is None):
+            self.channel.answer(self.coordinator, letter, m.Failure("superseded"))
+        elif call.answer is None:
+            call.letter = letter
+        else:
+            if self._complaint:  # a neighbour may still wait for what we sent
+                self.channel.send(self.coordinator, self._complaint)
+            self.channel.answer(self.coordinator, letter, call.answer)
 
     def _on_close(self, _: m.Close) -> None:
         self._context.end(self.channel.job)
 
     def _on_stop(self, notice: m.Stop) -> None:
         self._stopped_run = max(self._stopped_run, notice.run)
+        if self._run_call and self._run_call.run <= notice.run:
+            self._run_call = None
         if self._last_run <= notice.run:
             self._stop_running()
 
@@ -140,8 +167,17 @@ class Assignment:
     async def _serve(self) -> None:
         while True:
             letter = await self._requests.get()
-            self.channel.answer(self.coordinator, letter, await self._answer(letter))
+            self._run_call = None
+            if isinstance(letter.message, m.Run):
+                await self._serve_run(letter.message.run, letter)
+            else:
+                self.channel.answer(self.coordinator, letter, await self._answer(letter))
             del letter  # it may hold a whole fragment
+
+    async def _serve_run(self, run: int, letter: Letter) -> None:
+        call = self._run_call = _RunCall(run, letter)
+        call.answer = await self._answer(letter)
+        self.channel.answer(self.coordinator, call.letter, call.answer)
 
     async def _answer(self, letter: Letter) -> m.Message:
         kind = m.kind_of(letter.message)
@@ -211,7 +247,7 @@ class Assignment:
         if self._transport is not None:
             self._transport.close()
         self._buffers.clear()  # the coordinator may go back to a checkpoint in them
-        self._wire = self._transport = None
+        self._wire = self._transport = self._complaint = None
         self._forget_operator()
         self.holdings.keep_only(keep)
 
@@ -308,7 +344,11 @@ class Assignment:
         self._last_run, self._state = request.run, run.state
         A.communicator.begin(request.run)
         running = self._running = asyncio.create_task(finish())
-        with self.holdings.working(run.working_bytes):
+        delivery, is_own = self._context.rpc.delivery, isinstance(run.spec, OwnSpec)
+        with (
+            self.holdings.working(run.working_bytes),
+            delivery.expecting_long_steps() if is_own else nullcontext(),
+        ):
             await asyncio.wait([running])
         A.communicator.end()
         if A.processor.timed and not is_kept and run.spec.form == Form.GENERAL:  # building leaves much behind

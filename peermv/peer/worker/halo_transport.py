@@ -15,6 +15,7 @@ from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
 
 MOST_RANKS = 2**20
+ASK_AGAIN_S = 1.0
 
 
 class EpochTransport:
@@ -74,11 +75,17 @@ class EpochTransport:
 
     async def reach(self, ranks: Iterable[int]) -> None:
         if unknown := [rank for rank in ranks if rank not in self._partners]:
-            try:
-                self._learn((await self._channel.call(self._coordinator, Locate(unknown), Located)).partners)
-            except (PeerLostError, RefusedError):  # the epoch is over, and the next will cancel this run
-                await asyncio.Event().wait()
+            self._learn(await self._locate(unknown))
             self.introduce_partners()
+
+    async def _locate(self, ranks: list[int]) -> list[Partner]:
+        while True:
+            try:
+                return (await self._channel.call(self._coordinator, Locate(ranks), Located)).partners
+            except PeerLostError:  # the run outlasts the coordinator's silence
+                await asyncio.sleep(ASK_AGAIN_S)
+            except RefusedError:  # the epoch is over, and the next will cancel this run
+                await asyncio.Event().wait()
 
     async def poll(self) -> bool:
         if self._pipes is None or not self._pipes.wait_briefly():
