@@ -9,6 +9,8 @@ from peermv.client.connect import LinksLike, join, start_peer
 from peermv.client.network import Network
 from peermv.client.nodes import SHARE_OF_MEMORY, Offer
 from peermv.errors import InputError, NetworkError
+from peermv.matrices.dask_rows import DaskPeers
+from peermv.matrices.dask_tasks import hosts
 from peermv.protocol.addresses import join_address
 from peermv.protocol.token import Token
 from peermv.solvers.own_code import AllowedCode
@@ -42,6 +44,8 @@ def on_dask(client: Any, *, network: LinksLike = None, timeout: float = 60.0) ->
         first = client.run(_start_here, name, token, None, timeout, workers=workers[:1])[workers[0]]
         addresses = client.run(_start_here, name, token, first, timeout, workers=workers)
         net = join(list(addresses.values()), token, len(addresses), timeout, work=False, network=network)
+        net._dask_peers = peers = DaskPeers(client, name, addresses)
+        cleanup.callback(peers.release_blocks)
         net.on_close(cleanup.pop_all().close)
         return net
 
@@ -60,10 +64,12 @@ async def _start_here(name: str, token: str, entry: str | None, timeout_s: float
         _hosted[key] = await asyncio.to_thread(
             start_peer, listen, Token.parse(token), offer, entry, timeout_s
         )
+        hosts[name] = dask_worker
     return _hosted[key][0]
 
 
 def _stop_here(name: str, dask_worker: Any) -> None:
+    hosts.pop(name, None)
     if hosted := _hosted.pop((name, dask_worker.address), None):
         hosted[1].close()
 

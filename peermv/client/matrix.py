@@ -29,6 +29,7 @@ from peermv.drivers.runner import JobRunner
 from peermv.drivers.solve import SolveResult, solve
 from peermv.errors import InputError, JobError
 from peermv.matrices import source_of
+from peermv.matrices.dask_rows import DaskPeers
 from peermv.matrices.row_source import with_new_values
 from peermv.partitioning import Partition
 from peermv.scratch import IN_MEMORY
@@ -46,11 +47,14 @@ class DistributedMatrix(CheckedOperator):
     Their `callback(iteration, residual)` runs in the caller's thread, a little behind the peers.
     """
 
-    def __init__(self, network: object, bridge: Bridge, job: Job) -> None:
+    def __init__(
+        self, network: object, bridge: Bridge, job: Job, dask_peers: DaskPeers | None = None
+    ) -> None:
         super().__init__(job.summary.source.dtype, job.summary.shape)
         self._network = network  # stays open for as long as a matrix uses it
         self._bridge = bridge
         self._job = job
+        self._dask_peers = dask_peers
         self._result: dict[str, Any] = {}
         self._finalizer = weakref.finalize(self, bridge.call_soon, job.close)
 
@@ -242,7 +246,12 @@ class DistributedMatrix(CheckedOperator):
         >>> D.update(jacobian(x))
         >>> x -= D.solve(f(x)).x
         """
-        source = with_new_values(self._job.summary.source, source_of(A, copy=False))
+        given = source_of(A, copy=False, dask_peers=self._dask_peers)
+        try:
+            source = with_new_values(self._job.summary.source, given)
+        except BaseException:
+            given.close()
+            raise
 
         async def update() -> None:
             try:

@@ -20,6 +20,7 @@ from peermv.coordinator.options import JobOptions, Setting
 from peermv.drivers.kinds import KINDS
 from peermv.errors import InputError, require_choice
 from peermv.matrices import source_of
+from peermv.matrices.dask_rows import DaskPeers
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Method
 from peermv.peer.job_control import job_report, list_jobs
@@ -48,6 +49,7 @@ class Network:
         self._first_node = node
         self._setting = setting
         self._cleanup = cleanup
+        self._dask_peers: DaskPeers | None = None  # set by `on_dask`
         self._finalizer = weakref.finalize(self, _shut_down, cleanup, os.getpid())
 
     @property
@@ -126,14 +128,13 @@ class Network:
             if progress is not None:
                 call.hand_back(partial(progress, stage, share))
 
-        source = _filled(
-            source_of(A, copy=True, progress=on_read)
-        )  # a recovery must send what was first sent
+        # A copy, since a recovery must send what was first sent.
+        source = _filled(source_of(A, copy=True, progress=on_read, dask_peers=self._dask_peers))
 
         async def submit() -> DistributedMatrix:
             """Wrapped at once, so that the job is freed if an interrupt leaves it unclaimed."""
             job = await self._node.submit(source, options, self._setting, on_stage=on_stage)
-            return DistributedMatrix(self, self._bridge, job)
+            return DistributedMatrix(self, self._bridge, job, self._dask_peers)
 
         return call.run(submit)
 
@@ -142,7 +143,7 @@ class Network:
 
         Args:
             kind: "solve", "eigen", "pagerank", "run", or "multiply" with `x` and `power`.
-            A: All that `distribute` takes.
+            A: All that `distribute` takes, but for blocks on Dask.
             arguments: Those of that call on a distributed matrix, by name. `method`, `format`, `products`,
                 `fragments`, `exchange` and `seed` go to `distribute`.
 

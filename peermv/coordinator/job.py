@@ -46,6 +46,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 LONG_UPLOAD_S = 3.0
+_BALLAST_SHARE = 0.005  # of a matrix that isn't uploaded: about what measuring the links may send
 _WARM_LOADING_SHARE = 0.2  # the kernels themselves, once Numba is there
 _INTERRUPTED: tuple[JobState, str] = "cancelled", "by its submitter"
 
@@ -130,7 +131,8 @@ class Job:
             source, started_s = self.summary.source, self.world.clock()
             await self._pool.recruit_at_least_one()
             if self._setting.network is None:
-                await self._survey.measure(list(self._pool.workers.values()), source.csr_bytes)
+                job_bytes = source.csr_bytes if source.is_uploaded else int(_BALLAST_SHARE * source.csr_bytes)
+                await self._survey.measure(list(self._pool.workers.values()), job_bytes)
             await self._assign(*await self._planner.admit(source))
             self._metrics.note("partition", started_s)
             sending_since_s = self.world.clock()
@@ -148,7 +150,9 @@ class Job:
         decomposition = await compute.run_slow(
             planning_s, Decomposition, plan.partition, self.options.exchange
         )
-        self._announce(plan, workers, self._network_of(workers), 0 if source.recipe else source.csr_bytes)
+        self._announce(
+            plan, workers, self._network_of(workers), source.csr_bytes if source.is_uploaded else 0
+        )
         self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
         self._why = plan.reason
 
@@ -233,6 +237,8 @@ class Job:
             self.summary = old
             self.deployment.change_values(old.source)
             raise
+        finally:
+            (source if self.summary is old else old.source).close()
 
     async def iterate(self, order: RunOrder, state: State) -> Outcome:
         try:
@@ -266,7 +272,10 @@ class Job:
     async def compute(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
         """Run work on the submitter that takes about `cost_s` on the reference machine."""
         started_s = self.world.clock()
-        result = await self.world.compute.run(cost_s, function, *args)
+        compute = self.world.compute  # nothing tells how long rows take that aren't at hand
+        result = await (compute.run if self.summary.source.fits_whole else compute.run_slow)(
+            cost_s, function, *args
+        )
         self._metrics.add_own_computing(self.world.clock() - started_s)
         return result
 
@@ -298,6 +307,7 @@ class Job:
             self._pool.close()
             self._channel.close()
             self.deployment.buffers.clear()
+            self.summary.source.close()
             self._site.on_closed()
 
     def status(self) -> JobRecord:

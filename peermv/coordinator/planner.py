@@ -1,8 +1,10 @@
 """Planning a job for the room that other jobs leave, and waiting until there is enough."""
 
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from peermv.coordinator.admission import Admission
@@ -11,6 +13,7 @@ from peermv.coordinator.options import JobOptions
 from peermv.coordinator.waiting_line import BytesByPeer
 from peermv.coordinator.worker_pool import WorkerPool, WorkerRecord
 from peermv.errors import ShortageError
+from peermv.matrices.dask_rows import DaskRows
 from peermv.matrices.row_source import RowSource
 from peermv.planning import Plan, plan_fragments
 from peermv.planning.workload import fragment_sizes
@@ -100,23 +103,25 @@ class Planner:
         return alone.plan, [self._pool.known[peer] for peer in alone.peers]
 
     async def _plan(self, source: RowSource, room: BytesByPeer) -> Plan:
-        options, network = (
-            self._options,
-            self._deployment.network_of([self._pool.known[peer] for peer in room]),
-        )
-        return await self._compute.run_slow(
+        options, workers = self._options, [self._pool.known[peer] for peer in room]
+        if isinstance(source, DaskRows):  # fragments go to workers in their order, so most blocks can stay
+            middles = await self._compute.run_slow(0.0, source.middle_rows)
+            workers.sort(key=lambda worker: middles.get(worker.member.address or "", math.inf))
+        plan = await self._compute.run_slow(
             0.0,
             partial(
                 plan_fragments,
-                *(source, network, len(room)),
+                *(source, self._deployment.network_of(workers), len(room)),
                 method=options.method,
                 fragments=options.fragments,
                 products=options.products,
                 exchange=options.exchange,
-                capacities=list(room.values()),
+                capacities=[room[worker.id] for worker in workers],
                 seed=options.seed,
                 solving=options.solving,
                 preconditioner=options.preconditioner,
                 finish_together=True,
             ),
         )
+        places = {peer: place for place, peer in enumerate(room)}
+        return replace(plan, holders=[places[workers[holder].id] for holder in plan.holders])

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from typing import Any, TypeAlias, TypeVar, TypeVarTuple
 
 from peermv.arrays import Selection, count_of
@@ -11,6 +11,7 @@ from peermv.coordinator.decomposition import Decomposition
 from peermv.coordinator.options import JobOptions
 from peermv.kernels.cost import product_seconds
 from peermv.linalg.fragment import CsrArrays, Ids
+from peermv.matrices.dask_rows import DaskRows
 from peermv.matrices.row_source import RowsInMemory
 from peermv.protocol.messages import Done, Held, Place, RowsAhead, Values
 from peermv.protocol.rpc import Channel, RefusedError
@@ -53,24 +54,31 @@ class Upload:
         `then` makes a call that follows them without waiting for their answers.
         """
         calls: deque[asyncio.Task[None]] = deque()
+        staging = ExitStack()  # keeps on Dask what the peer is to fetch
         try:
-            await self._queue(peer, keys, held, calls)
+            await self._queue(peer, keys, held, calls, staging)
             if then is not None:
                 calls.append(asyncio.create_task(then()))
             for call in calls:
                 await call
         finally:
+            staging.close()
             for call in calls:
                 if not call.cancel() and not call.cancelled():
                     call.exception()  # it follows from the first
             self._partition.source.scratch.tidy()
 
     async def _queue(
-        self, peer: PeerId, keys: list[int], held: dict[int, Held], calls: deque[asyncio.Task[None]]
+        self,
+        peer: PeerId,
+        keys: list[int],
+        held: dict[int, Held],
+        calls: deque[asyncio.Task[None]],
+        staging: ExitStack,
     ) -> None:
         keep: list[int] | None = list(held)
         for key in [key for key in keys if key not in held or held[key].version != self._version]:
-            async with aclosing(self._requests(key, only_values=key in held)) as requests:
+            async with aclosing(self._requests(key, staging, only_values=key in held)) as requests:
                 async for request in requests:
                     if not isinstance(request, Values):
                         request.keep, keep = keep, None
@@ -81,7 +89,7 @@ class Upload:
                     while calls and calls[0].done():
                         calls.popleft().result()
 
-    async def _requests(self, key: int, *, only_values: bool) -> AsyncGenerator[Request]:
+    async def _requests(self, key: int, staging: ExitStack, *, only_values: bool) -> AsyncGenerator[Request]:
         number, partition, options = key - self._first_key, self._partition, self._options
         ids, source, nnz = (
             self._decomposition.fragments[number],
@@ -91,7 +99,7 @@ class Upload:
         # A slow peer's small fragment takes as long as the largest, so a better format repays as well there.
         slowdown = min(partition.max_load / max(nnz, 1), MOST_SLOWDOWN)
         products = max(options.products, int(options.products * slowdown))
-        if only_values and source.recipe is None:
+        if only_values and source.is_uploaded:
             cost_s = 3 * product_seconds(0, nnz)
             values = await self._run(cost_s, self._decomposition.values, number)
             yield Values(key, self._version, values, options.format, products)
@@ -100,6 +108,8 @@ class Upload:
         place = Place(key, self._version, nnz, Ids.of(ids.rows), options.format, products, column_ids)
         if source.recipe is not None:
             place.recipe = source.recipe
+        elif isinstance(source, DaskRows):
+            place.staged = await self._run(0.0, staging.enter_context(source.staged(ids.rows)))
         elif len(pieces := list(source.pieces(ids.rows))) == 1 and not source.scratch.on_disk:
             place.rows = await self._read(ids.rows, nnz)
         else:

@@ -13,6 +13,7 @@ from peermv.arrays import Array, Csr
 from peermv.errors import InputError
 from peermv.heap import release_freed_memory
 from peermv.matrices.canonical import as_csr, holds_integers
+from peermv.matrices.dask_rows import DaskPeers
 from peermv.matrices.entries import OpenProblem, Problem
 from peermv.matrices.graphs import Edges, Graph, with_unit_weights
 from peermv.matrices.limits import require_memory
@@ -55,12 +56,22 @@ def open_problem(
     return _load_problem(name, base, progress, with_rhs=True, may_spool=True)
 
 
-def source_of(A: Any, *, copy: bool, progress: Progress | None = None) -> RowSource:
-    """The rows of all that a user may give as a matrix. With `copy`, later edits of `A` don't reach them."""
+def source_of(
+    A: Any,
+    *,
+    copy: bool,
+    progress: Progress | None = None,
+    dask_peers: DaskPeers | None = None,
+    for_peers: bool = True,
+) -> RowSource:
+    """The rows of all that a user may give as a matrix. With `copy`, later edits of `A` don't reach them.
+
+    Blocks on Dask that are meant `for_peers` need `dask_peers`.
+    """
     if isinstance(A, RowSource):
         return A
     if isinstance(A, Rows):
-        return A._open(progress)
+        return A._open(progress, dask_peers, for_peers)
     if isinstance(A, str | os.PathLike):
         return open_rows(A, progress=progress)
     return RowsInMemory(as_csr(A, copy=copy), holds_integers=holds_integers(A))

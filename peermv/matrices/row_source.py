@@ -53,6 +53,14 @@ class RowSource(ABC):
         return self.nnz + self.shape[0] <= SMALL_SIZE
 
     @property
+    def is_uploaded(self) -> bool:
+        """Whether its rows pass through the submitter on their way to the peers."""
+        return self.recipe is None
+
+    def close(self) -> None:  # noqa: B027 (most sources have nothing there)
+        """Free what it keeps on other machines. Its job has no more use for it."""
+
+    @property
     def scratch(self) -> Scratch:
         """Where the submitter keeps what has an entry for each row."""
         return IN_MEMORY if self.fits_whole and max(self.shape) < LONG_VECTOR_ROWS else ON_DISK

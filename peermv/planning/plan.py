@@ -54,7 +54,7 @@ def partition(
     >>> partition(load("poisson2d:100"), 4, method="contiguous").volume
     600
     """
-    matrix = source_of(A, copy=False)
+    matrix = source_of(A, copy=False, for_peers=False)
     links = LOCAL if network is None else parse_network(network)
     if not is_auto(method):
         return cut(matrix, k, method, speeds=speeds, seed=seed, nit=nit)

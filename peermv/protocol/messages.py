@@ -10,6 +10,7 @@ from peermv.linalg.halo_plan import HaloPlan
 from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
+from peermv.matrices.dask_tasks import StagedRows
 from peermv.protocol.detached import DetachedMessage
 from peermv.protocol.fields import Amount, Name
 from peermv.protocol.job_control import JobControlMessage, JobIdentity
@@ -183,7 +184,7 @@ class RowsAhead(Tagged, tag="rows"):
 
 
 class Place(Tagged, tag="fragment"):
-    """A fragment, with the whole matrix's columns. Its rows are here, have a recipe, or were sent ahead."""
+    """A fragment, with the whole matrix's columns. Its rows are here, ahead, in a recipe or on Dask."""
 
     fragment: Count
     version: Count
@@ -194,6 +195,7 @@ class Place(Tagged, tag="fragment"):
     column_ids: Ids | None = None  # of its own part of x, unless the matrix is square
     rows: CsrArrays | None = None
     recipe: Name = ""  # a generator's text
+    staged: StagedRows | None = None
     keep: list[Count] | None = None  # if given, the job's other fragments are freed first
 
 

@@ -16,6 +16,7 @@ from peermv.jit import after_each_compilation, numba_is_loaded
 from peermv.linalg import LocalOperator
 from peermv.linalg.parcels import Parcel
 from peermv.linalg.validation import InvalidRequestError, require, require_indices
+from peermv.matrices.dask_tasks import BlockMovedError
 from peermv.peer.worker.halo_transport import EpochTransport
 from peermv.peer.worker.holdings import Holdings, MissingFragmentError
 from peermv.peer.worker.products import answer_product
@@ -51,6 +52,7 @@ _CAUSES: dict[type[Exception], Any] = {
     MissingFragmentError: "no job",
     SupersededError: "superseded",
     StalledError: "superseded",
+    BlockMovedError: "superseded",
     InvalidRequestError: "internal",
 }
 

@@ -11,6 +11,7 @@ from peermv.linalg import Processor
 from peermv.linalg.fragment import Fragment
 from peermv.linalg.renumbering import renumbered
 from peermv.linalg.validation import require
+from peermv.matrices.dask_tasks import StagedRows
 from peermv.matrices.limits import index_type
 from peermv.matrices.recipes import generated_rows
 from peermv.protocol.messages import Place, Values
@@ -51,6 +52,8 @@ def placed_fragment(
     picked = request.row_ids.checked(2**62)
     if request.recipe:
         rows = _generated(request.recipe, picked, request.nnz)
+    elif request.staged is not None:
+        rows = _fetched(request.staged, count_of(picked), request.nnz)
     elif request.rows is not None:
         rows, request.rows = request.rows.checked(), None  # so that they are freed once they are split
     else:
@@ -72,6 +75,14 @@ def _generated(recipe: str, picked: Selection, nnz: int) -> Csr:
     rows = GatheredRows(count_of(picked), nnz, source.shape[1], source.dtype)
     for piece in source.pieces(picked):
         rows.add(source.rows(piece))
+    return rows.take()
+
+
+def _fetched(staged: StagedRows, row_count: int, nnz: int) -> Csr:
+    pieces = staged.pieces()
+    rows = GatheredRows(row_count, nnz, staged.columns, np.dtype(staged.dtype))
+    for piece in pieces:
+        rows.add(piece)
     return rows.take()
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from peermv.kernels.cost import build_seconds, receiving_seconds
 from peermv.linalg import Processor
 from peermv.linalg.fragment import Fragment
@@ -109,7 +111,9 @@ class Holdings:
     async def place(self, request: Place) -> Held:
         self._take_out(request.fragment)
         gathered, itemsize = None, 8 if request.rows is None else request.rows.data.itemsize
-        if request.rows is None and not request.recipe:
+        if request.staged is not None:
+            itemsize = np.dtype(request.staged.dtype).itemsize
+        elif request.rows is None and not request.recipe:
             _, gathered, itemsize, _ = self._arrived(request.fragment)
         self._arriving = None
         columns = 0 if request.column_ids is None else request.column_ids.count

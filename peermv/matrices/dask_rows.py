@@ -1,0 +1,323 @@
+"""Rows that stay on the workers of a Dask cluster. Work on them goes there, as tasks."""
+
+import secrets
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakSet
+
+import numpy as np
+
+from peermv.arrays import Array, Csr, Selection, count_of, span_of
+from peermv.errors import Error, InputError, JobError
+from peermv.matrices import dask_tasks
+from peermv.matrices.block_facts import RowsInBlocks, shifted
+from peermv.matrices.dask_tasks import Excerpt, Outline, StagedRows, Window
+from peermv.matrices.row_source import SAMPLED_ENTRIES
+from peermv.matrices.sources import Progress
+from peermv.scratch import count_touched
+
+T = TypeVar("T")
+Future: TypeAlias = Any
+
+_PIECE_ROWS = 2**17  # a task carries vectors of about this length, and Dask warns of 10 MB
+_WIDEST_WINDOW = 3  # times a piece's rows; tasks share the stretches of wider ones
+_MOST_TASKS = 32
+
+
+@dataclass(frozen=True)
+class DaskPeers:
+    """The peers that `on_dask` started."""
+
+    client: Any
+    network: str  # its secret name
+    addresses: dict[str, str]  # of the peer in each Dask worker
+    sources: WeakSet["DaskRows"] = field(default_factory=WeakSet)
+
+    def release_blocks(self) -> None:
+        for source in list(self.sources):
+            source.close()
+
+
+def require_dask_objects(blocks: Any) -> list[Any]:
+    try:
+        import distributed
+        from dask.delayed import Delayed
+    except ImportError:
+        raise InputError('Rows.from_dask needs Dask: pip install "dask[distributed]".') from None
+    if not isinstance(blocks, Iterable) or hasattr(blocks, "dask"):
+        raise InputError("Rows.from_dask takes a list, with a future or a delayed object for each block.")
+    if not (listed := list(blocks)):
+        raise InputError("Rows.from_dask needs at least one block.")
+    for number, block in enumerate(listed):
+        if not isinstance(block, Delayed | distributed.Future):
+            raise InputError(f"Block {number} is a {type(block).__name__}, not a future or a delayed object.")
+    return listed
+
+
+class DaskRows(RowsInBlocks):
+    """Keeps a canonical form of each of the user's blocks on the cluster, until it is closed."""
+
+    def __init__(self, blocks: Sequence[Any], peers: DaskPeers | None, progress: Progress | None) -> None:
+        self._client, self._peers = _client_of(blocks, peers), peers
+        self._is_direct = _runs_scheduler(self._client)  # results would otherwise enter this process twice
+        self._given = list(blocks)  # scattered data lasts only while somebody refers to it
+        self._futures: set[Future] = set()
+        self._is_closed = False
+        if peers is not None:
+            peers.sources.add(self)
+        try:
+            self._first_pass(progress or (lambda _: None))
+        except BaseException:
+            self.close()
+            raise
+
+    def _first_pass(self, progress: Progress) -> None:
+        threads = self._client.nthreads()
+        self._task_count = min(max(2, 2 * sum(threads.values())), _MOST_TASKS)
+        given, count = self._computed(sorted(threads)), len(self._given)
+        outlines: list[Outline] = []
+        outlining = [self._submit(partial(dask_tasks.outline, at), one) for at, one in enumerate(given)]
+        for number, future in enumerate(outlining):
+            outlines.append(self._result(future, [number]))
+            progress(0.8 * (number + 1) / count)
+        self._starts = [0, *accumulate(outline.shape[0] for outline in outlines)]
+        self._begin((self._starts[-1], _common_width(outlines)))
+        if not all(self.shape):
+            raise InputError(f"The blocks make a {self.shape[0]} × {self.shape[1]} matrix, which has no use.")
+        self._stored, self._checksums, surveys = dict[int, Future](), dict[int, int](), dict[int, Future]()
+        for number, (start, stop) in enumerate(pairwise(self._starts)):
+            if pieces := [slice(at, min(at + _PIECE_ROWS, stop)) for at in range(start, stop, _PIECE_ROWS)]:
+                self._stored[number] = self._submit(partial(dask_tasks.checked, number, start), given[number])
+                samples = min(-(-2 * SAMPLED_ENTRIES // count), SAMPLED_ENTRIES)
+                survey = partial(dask_tasks.surveyed, number, pieces, outlines[number], self.stride, samples)
+                surveys[number] = self._submit(survey, self._stored[number])
+        for number, future in surveys.items():
+            self._checksums[number], found = self._result(future, [number])
+            for facts in found:
+                self._add(facts)
+            progress(0.8 + 0.2 * self._starts[number + 1] / self.shape[0])
+        self._release(self._futures - set(self._stored.values()))
+
+    def _computed(self, workers: list[str]) -> list[Future]:
+        """Neighbouring delayed blocks are made on one worker, whose peer then needn't fetch them."""
+        given = list(self._given)
+        delayed = [number for number, block in enumerate(given) if not _is_future(block)]
+        for place, group in groupby(delayed, lambda number: number * len(workers) // len(given)):
+            numbers, where = list(group), {"workers": workers[place : place + 1], "allow_other_workers": True}
+            futures = self._client.compute([given[number] for number in numbers], **where if workers else {})
+            self._futures.update(futures)
+            for number, future in zip(numbers, futures, strict=True):
+                given[number] = future
+        return given
+
+    @property
+    def fits_whole(self) -> bool:
+        return False
+
+    @property
+    def is_uploaded(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._is_closed, self._given = True, []
+        self._release(self._futures)
+
+    def rows(self, picked: Selection) -> Csr:
+        """They pass through this process."""
+        if not count_of(picked):
+            return Csr((0, self.shape[1]), dtype=self.dtype)
+        [(_, block)] = self.each_block(_the_block, pieces=[picked])
+        return block
+
+    def each_block(
+        self,
+        function: Callable[..., T],
+        *,
+        by_rows: Sequence[Array] = (),
+        by_columns: Sequence[Array] = (),
+        pieces: Iterable[Selection] | None = None,
+    ) -> Iterator[tuple[Selection, T]]:
+        running: deque[tuple[Selection, Future]] = deque()
+        shared: list[dict[int, Future]] = [{} for _ in by_columns]
+
+        def oldest() -> tuple[Selection, T]:
+            rows, future = running[0]
+            result = self._result(future, [excerpt.number for excerpt in self._excerpts(rows)])
+            self._release([running.popleft()[1]])
+            count_touched(8 * count_of(rows) * (1 + len(by_rows) + len(by_columns)))
+            return rows, result
+
+        try:
+            for rows in self.pieces() if pieces is None else pieces:
+                running.append((rows, self._apply(function, rows, by_rows, by_columns, shared)))
+                if len(running) >= self._task_count:
+                    yield oldest()
+            while running:
+                yield oldest()
+        finally:
+            self._release([future for _, future in running])
+            self._release([future for stretches in shared for future in stretches.values()])
+
+    def _apply(
+        self,
+        function: Callable[..., T],
+        rows: Selection,
+        by_rows: Sequence[Array],
+        by_columns: Sequence[Array],
+        shared: list[dict[int, Future]],
+    ) -> Future:
+        excerpts, reach, windows = self._excerpts(rows), self.reach(rows), []
+        needed = [self._stored[excerpt.number] for excerpt in excerpts]
+        for vector, stretches in zip(by_columns, shared, strict=True):
+            if count_of(reach) <= _WIDEST_WINDOW * count_of(rows):
+                windows.append(Window(len(vector), reach.start, vector[reach]))
+                continue
+            starts = range(reach.start - reach.start % _PIECE_ROWS, reach.stop, _PIECE_ROWS)
+            for start in starts:
+                if start not in stretches:  # a task, because scattered data would be lost with its worker
+                    stretches[start] = self._submit(partial(np.asarray, vector[start : start + _PIECE_ROWS]))
+                    count_touched(8 * _PIECE_ROWS)
+            windows.append(Window(len(vector), starts[0], len(starts)))
+            needed += [stretches[start] for start in starts]
+        own = [vector[rows] for vector in by_rows]
+        task = partial(dask_tasks.applied, function, rows, excerpts, self.shape[1], self.dtype, own, windows)
+        return self._submit(task, *needed)
+
+    @contextmanager
+    def staged(self, picked: Selection) -> Iterator[Callable[[], StagedRows]]:
+        """Keeps these rows ready for a peer to fetch. The function waits until they are, and says where."""
+        assert self._peers is not None
+        network, futures, excerpts = self._peers.network, dict[int, Future](), self._excerpts(picked)
+
+        def ready() -> StagedRows:
+            for excerpt in excerpts:
+                number, stored = excerpt.number, self._stored[excerpt.number]
+                is_whole = count_of(excerpt.rows) == self._starts[number + 1] - self._starts[number]
+                task = partial(dask_tasks.excerpted, excerpt, self.shape[1])
+                futures[number] = stored if is_whole else self._submit(task, stored)
+            for number, future in futures.items():
+                with self._explaining([number]):
+                    if future.exception() is not None or future.cancelled():
+                        future.result()
+            blocks = [(futures[one.number].key, one.number, one.checksum) for one in excerpts]
+            letter: Any = self.dtype.char
+            return StagedRows(network, blocks, self.shape[1], letter)
+
+        try:
+            yield ready
+        finally:
+            self._release([one for number, one in list(futures.items()) if one is not self._stored[number]])
+
+    def middle_rows(self) -> dict[str, float]:
+        """For the address of each peer whose Dask worker has blocks, the mean of their rows."""
+        assert self._peers is not None
+        holders = self._client.who_has(list(self._stored.values()))
+        spans = defaultdict[str, list[list[int]]](list)
+        for number, future in self._stored.items():
+            for worker in self._peers.addresses.keys() & holders.get(future.key, ()):
+                spans[self._peers.addresses[worker]].append(self._starts[number : number + 2])
+        return {
+            peer: float(np.average(np.mean(own, axis=1), weights=np.diff(own)[:, 0]))
+            for peer, own in spans.items()
+        }
+
+    def _excerpts(self, picked: Selection) -> list[Excerpt]:
+        span, starts, excerpts = span_of(picked), self._starts, []
+        for number in range(bisect_right(starts, span.start) - 1, bisect_right(starts, span.stop - 1)):
+            start, stop = max(starts[number], span.start), min(starts[number + 1], span.stop)
+            rows: Selection = slice(start, stop)
+            if not isinstance(picked, slice):
+                ends = np.array([start - 1, stop - 1], picked.dtype)
+                rows = picked[slice(*picked.searchsorted(ends, side="right"))]
+            if count_of(rows):
+                excerpts.append(Excerpt(number, self._checksums[number], shifted(rows, starts[number])))
+        return excerpts
+
+    def _submit(self, task: partial[Any], *needed: Future) -> Future:
+        """Plain arguments go inside `task`, where Dask doesn't take them for parts of a graph."""
+        self._require_open()
+        key = f"peermv-{task.func.__name__}-{secrets.token_hex(16)}"  # Dask learns the duration of each kind
+        future = self._client.submit(task, *needed, key=key)
+        self._futures.add(future)
+        if self._is_closed:  # by another thread, just now
+            self._release([future])
+        return future
+
+    def _result(self, future: Future, numbers: Sequence[int]) -> Any:
+        with self._explaining(numbers):
+            return self._client.gather(future, direct=self._is_direct or None)
+
+    @contextmanager
+    def _explaining(self, numbers: Sequence[int]) -> Iterator[None]:
+        which = f"block {numbers[0]}" + (f" or one up to {numbers[-1]}" if len(numbers) > 1 else "")
+        try:
+            yield
+        except CancelledError as error:
+            self._require_open()
+            raise JobError(
+                f"Dask has lost {which}, and can't compute it again: it was cancelled, or comes from "
+                "scattered data whose worker is gone. Make the blocks with tasks instead."
+            ) from error
+        except Error:
+            raise
+        except Exception as error:
+            self._require_open()
+            raise InputError(f"The Dask task of {which} raised {type(error).__name__}: {error}") from error
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise JobError("This matrix is closed, and its blocks on Dask are released.")
+        if self._client.status != "running":
+            raise JobError("The Dask client is closed, and the matrix's blocks went with it.")
+
+    def _release(self, futures: Iterable[Future]) -> None:
+        for future in list(futures):
+            self._futures.discard(future)
+            future.release()
+
+
+def _is_future(block: Any) -> bool:
+    import distributed
+
+    return isinstance(block, distributed.Future)
+
+
+def _runs_scheduler(client: Any) -> bool:
+    import distributed
+
+    return isinstance(getattr(client.cluster, "scheduler", None), distributed.Scheduler)
+
+
+def _client_of(blocks: Sequence[Any], peers: DaskPeers | None) -> Any:
+    import distributed
+
+    client_class: Any = distributed.Client
+    clients = {block.client for block in blocks if _is_future(block)} | ({peers.client} if peers else set())
+    if len(clients) > 1:
+        raise InputError("The blocks' futures, and on_dask, must all use one Dask client.")
+    try:
+        return clients.pop() if clients else client_class.current()
+    except ValueError:
+        raise InputError("Delayed blocks need a dask.distributed.Client. Start one first.") from None
+
+
+def _common_width(outlines: Sequence[Outline]) -> int:
+    width = outlines[0].shape[1]
+    for number, outline in enumerate(outlines):
+        if outline.shape[1] != width:
+            raise InputError(
+                f"Block {number} has {outline.shape[1]:,} columns, and block 0 has {width:,}. "
+                "Each block holds some rows, with all the matrix's columns."
+            )
+    return width
+
+
+def _the_block(_: Selection, block: Csr) -> Csr:
+    return block
