@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -69,6 +69,7 @@ class KeeperService:
         self._coordinated: dict[str, tuple[Coordination, asyncio.Task[None]]] = {}
         self.arriving: dict[str, asyncio.Task[Kept]] = {}
         self._watched: set[PeerId] = set()
+        self._long_steps = ExitStack()
         self._reviewing: asyncio.Task[None] | None = None
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._started_s, self._is_review_due = world.clock(), False
@@ -206,6 +207,13 @@ class KeeperService:
             wait_s = min(wait_s, UNFINISHED_EVERY_S if is_unfinished else math.inf)
             wait_s = min(wait_s, math.inf if is_settled else self._unsettled_s)
         self._watch(watched & stores.keys())
+        self._long_steps.close()
+        if any(
+            job.manifest.kind == "run" and job.manifest.state == "unfinished" for job in self.jobs.values()
+        ):
+            self._long_steps.enter_context(
+                self._delivery.expecting_long_steps()
+            )  # its leader works on it too
         return wait_s
 
     def _take_role(self, job: KeptJob, copies: dict[PeerId, Copy], stores: dict[PeerId, Copies]) -> bool:
