@@ -10,7 +10,7 @@ RUN python -m compileall -q -x 'site-packages|lib2to3|/tests?/' \
 RUN groupadd --gid 10001 peermv \
     && useradd --uid 10001 --gid peermv --create-home --no-log-init peermv \
     && install -d -o peermv -g peermv -m 750 /config/peermv /work \
-    && install -d -o peermv -g peermv -m 700 /store
+    && install -d -o peermv -g peermv -m 755 /store
 
 # The dependencies have a layer of their own, which a change to the code leaves alone.
 WORKDIR /src

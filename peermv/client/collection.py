@@ -69,7 +69,7 @@ async def state_of(node: Node, job: str) -> str:
     if copies := await copies_of(node, job):
         best = copies[best_keeper(copies)]
         if best.damage or best.manifest.state != "unfinished":
-            return "failed" if best.damage else best.manifest.state
+            return "failed" if best.damage else best.manifest.listed_state
     listed = [one.state for one in await list_jobs(node, node.membership.others()) if one.id == job]
     return listed[0] if listed else "waiting"
 

@@ -7,7 +7,7 @@ import msgspec
 from peermv.arrays import Array
 from peermv.linalg.parcels import Count, Tagged
 from peermv.protocol.fields import Name
-from peermv.protocol.job_control import UnixTime
+from peermv.protocol.job_control import JobState, UnixTime
 
 KEPT_FOR_S = 30 * 24 * 3600.0
 ID_LENGTH = 12
@@ -43,7 +43,7 @@ class Manifest(msgspec.Struct, frozen=True):
     takeovers: Count = 0
     setbacks: Count = 0  # takeovers since the last checkpoint
     error: Name = ""  # the class of the error that it failed with
-    reason: str = ""  # that error's message, or who cancelled it
+    reason: str = ""  # that error's message, who cancelled it, or that it didn't converge
     ended_at: UnixTime | None = None
 
     @property
@@ -53,6 +53,13 @@ class Manifest(msgspec.Struct, frozen=True):
     @property
     def needed_bytes(self) -> int:
         return sum(file.size_bytes for file in self.files) + self.result_bytes
+
+    @property
+    def listed_state(self) -> JobState:
+        """Like any job, one that didn't converge is listed as failed. It still has its result."""
+        if self.state == "unfinished":
+            return "waiting"
+        return "failed" if self.state == "done" and self.reason else self.state
 
     @property
     def kept_until(self) -> float | None:

@@ -12,7 +12,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import peermv
-from peermv.peer.keeper import service, store
+from peermv.peer.keeper import coordination, service, store
 from peermv.simulator import cluster as clusters
 from peermv.simulator.faults import FaultEvent
 from tests.recovery.detached_schedules import run_detached_schedule
@@ -84,6 +84,7 @@ def test_each_kind_gives_what_its_call_gives():
         np.testing.assert_allclose(ranks.result(), list(networkx.pagerank(graph, 0.7, tol=1e-12).values()))
         np.testing.assert_allclose(own.result().state["x"], 2 * B - A @ B / 1e4)
         assert not short.result() and short.result().iterations == 3
+        assert (short.state, own.state) == ("failed", "done")
 
 
 def test_a_users_method_runs_on_the_submitter_alone():
@@ -185,6 +186,28 @@ def test_a_job_waits_for_the_peers_that_have_its_room(monkeypatch):
         for host in away:
             net._cluster.restart(host)
         np.testing.assert_allclose(big @ job.result().x, b, atol=1e-7)
+
+
+def test_jobs_that_do_not_fit_together_take_turns(monkeypatch):
+    monkeypatch.setattr(clusters, "MEMORY_BYTES", 90_000)
+    with peermv.simulate(2, SLOW) as net:
+        first, second = (net.submit("solve", A, b=factor * B, **PLAIN_CG) for factor in (1, 2))
+        listed = {job["job"]: (job["state"], job["waiting_for"]) for job in net.jobs()}
+        assert listed == {first.id: ("running", []), second.id: ("waiting", [first.id])}
+        np.testing.assert_allclose(second.result().x, 2 * X, atol=1e-6)
+        np.testing.assert_allclose(first.result().x, X, atol=1e-6)
+
+
+def test_a_job_that_loses_every_coordinator_fails_in_the_end(monkeypatch):
+    monkeypatch.setattr(coordination, "MOST_SETBACKS", 1)
+    monkeypatch.setattr(coordination, "SHORTEST_SAVING_GAP_S", 1000)
+    with peermv.simulate(4, SLOW) as net:
+        job = net.submit("solve", A, b=B, **PLAIN_CG)
+        for _ in range(2):
+            crash(net, keepers(net, job)[0])
+            wait(net, 8)
+        with pytest.raises(peermv.JobError, match="lost 2 coordinators in a row"):
+            job.result()
 
 
 def test_a_job_is_found_while_the_peers_come_back_one_by_one():

@@ -32,8 +32,8 @@ with peermv.join(sys.argv[1], wait=int(sys.argv[2]), work=False) as net:
 class Trial:
     """A solve that is under way, and whose standby has a checkpoint."""
 
-    def __init__(self, lab, peers):
-        self.lab, self.laptop = lab, lab.add_host()
+    def __init__(self, lab, peers, hides_laptop):
+        self.lab, self.laptop = lab, lab.add_host(behind_nat=hides_laptop)
         self.hosts = [lab.add_host(delay_s=0.01) for _ in range(peers)]
         self.network = LabNetwork(lab, self.hosts, fixed_ports=True)
         self.submitter = self.network.start_python(self.laptop, "-c", SUBMITTER, self.network.entry, peers)
@@ -106,7 +106,7 @@ CASES = {submitter_killed: 2, coordinator_killed: 3, both_in_turn: 3, partition_
 def in_a_lab(case):
     with Lab() as lab:
         try:
-            case(Trial(lab, CASES[case]))
+            case(Trial(lab, CASES[case], hides_laptop=case is submitter_killed))
         except Exception as error:
             error.add_note(lab.logs())
             raise

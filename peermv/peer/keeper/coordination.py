@@ -99,7 +99,8 @@ class Coordination:
             self._job = None
             if job is not None:
                 job.close()
-        await kept.finish(outcome | {"notes": inputs["notes"]}, job.progress.made)
+        converged = outcome["result"].get("converged", True)
+        await kept.finish(outcome | {"notes": inputs["notes"]}, job.progress.made, converged=converged)
         return True
 
     async def _perform(self, job: Job, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -92,9 +92,12 @@ class KeptJob:
                 replace(self.manifest, checkpoint=packed.files, iterations=iterations, setbacks=0), packed
             )
 
-    async def finish(self, outcome: object, iterations: int) -> None:
+    async def finish(self, outcome: object, iterations: int, *, converged: bool) -> None:
         packed = await self._compute.run_slow(0.0, pack, outcome)
-        done = self.manifest.ended("done", self._now(), result=packed.files, iterations=iterations)
+        reason = "" if converged else "it didn't converge"
+        done = self.manifest.ended(
+            "done", self._now(), result=packed.files, iterations=iterations, reason=reason
+        )
         try:
             await self._save(done, packed)
         except StoreError:

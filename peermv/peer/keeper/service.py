@@ -115,7 +115,7 @@ class KeeperService:
         manifest = job.manifest
         obstacle = self._coordinated[job.id][0].obstacle if job.id in self._coordinated else ""
         is_lost = bool(job.damage) and job.is_alone
-        state = "failed" if is_lost else "waiting" if manifest.state == "unfinished" else manifest.state
+        state = "failed" if is_lost else manifest.listed_state
         reason = job.damage if is_lost else obstacle or manifest.reason.partition("\n")[0]
         ago_s = None if manifest.ended_at is None else max(0.0, self._now() - manifest.ended_at)
         return JobRecord(
