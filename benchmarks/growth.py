@@ -6,6 +6,7 @@ SciPy's growth and that of a bare pass over vectors of the same lengths show wha
 """
 
 import sys
+import time
 from functools import partial
 
 from side_by_side import Verdicts, interleaved, seconds_of
@@ -38,6 +39,7 @@ def measure(source):
             small.solve(np.ones(400), "cg", "none")
         idle_bytes = resident_bytes(net)
         D = net.distribute(A)
+        time.sleep(1)  # the peers give back what converting it has freed
         held_bytes, peaks = resident_bytes(net) - idle_bytes, []
         watch = lambda iteration, _: iteration % 20 or peaks.append(resident_bytes(net))  # noqa: E731
         D.solve(b, "cg", "none", maxiter=ITERATIONS, callback=watch)

@@ -267,7 +267,9 @@ class Job:
         """How much of the time to load a preconditioner's code the workers still have to spend."""
         if self._setting.world == "simulated":
             return 0.0
-        return _WARM_LOADING_SHARE if all(one.is_warm for one in self._pool.workers.values()) else 1.0
+        has_compiled = "csr" not in self.deployment.formats()  # since the workers last told how warm they are
+        is_warm = has_compiled or all(one.is_warm for one in self._pool.workers.values())
+        return _WARM_LOADING_SHARE if is_warm else 1.0
 
     async def compute(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
         """Run work on the submitter that takes about `cost_s` on the reference machine."""

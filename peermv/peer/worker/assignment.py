@@ -243,7 +243,13 @@ class Assignment:
             self._transport = EpochTransport(
                 request, delivery.id, self.coordinator, channel, self._metrics, introduce
             )
+        if count and self._world.compute.timed:  # trying formats leaves much behind
+            asyncio.get_running_loop().call_later(RELEASE_AFTER_S, self._release_if_idle)
         return m.Wired(self._last_run, self._reached, self._metrics.take_usage())
+
+    def _release_if_idle(self) -> None:
+        if self._running is None:  # a run reuses that memory
+            release_freed_memory(collect=False)
 
     def _end_epoch(self, keep: list[int]) -> None:
         if self._transport is not None:
