@@ -78,6 +78,9 @@ class Deployment:
         self.alarm: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.network_of = network_of
         self.detector = Detector(pool, network_of, self._bytes_by_holder, self.suspect)
+        self.cuts = 0  # how many it has had
+        # For when whole fragments fit nowhere. It says whether it has assigned a new cut.
+        self.recut: Callable[[], Awaitable[bool]] | None = None
         self.on_stage: OnStage | None = None  # follows the uploads
         # They belong to one epoch, so a peer that returns can't write into them.
         self.buffers = Buffers(channel.shared)
@@ -112,7 +115,7 @@ class Deployment:
         """The next attempt finds the fragments, or those of a new cut, on these holders."""
         if cut is not None:
             self._first_key += len(self.holders)
-            self._decomposition = cut
+            self._decomposition, self.cuts = cut, self.cuts + 1
         self._placement, self._is_wired = Placement(holders), False
 
     def change_values(self, source: RowSource) -> None:
@@ -307,8 +310,9 @@ class Deployment:
                     return
                 await self._admission.acquire(self._demand, self.vacate)
         except ShortageError as shortage:
-            pool.forget_refusals()
-            raise NoPeersError(str(shortage)) from None
+            if self.recut is None or not await self.recut():
+                pool.forget_refusals()
+                raise NoPeersError(str(shortage)) from None
 
     async def _demand(self, room: BytesByPeer) -> BytesByPeer:
         sizes, numbers = fragment_sizes(self.partition), self._rehoused(room).fragments_by_holder()

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
+from peermv.checks import is_auto
 from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress, OnStep
 from peermv.coordinator.decomposition import Decomposition
@@ -97,6 +98,8 @@ class Job:
         self._ending: tuple[JobState, str] = "done", ""  # should it be closed now, and why
         self._cancellation: str | None = None
         self._why = ""
+        self._cut_for: set[PeerId] = set()
+        deployment.recut = self._recut
         self._setup = CallCosts()
 
     @property
@@ -154,7 +157,17 @@ class Job:
             plan, workers, self._network_of(workers), source.csr_bytes if source.is_uploaded else 0
         )
         self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
-        self._why = plan.reason
+        self._why, self._cut_for = plan.reason, {worker.id for worker in workers}
+
+    async def _recut(self) -> bool:
+        """Smaller fragments may fit on the peers that are left. The same peers would get the same cut."""
+        if not is_auto(self.options.method) or self._cut_for == self._pool.workers.keys():
+            return False
+        try:
+            await self._assign(*await self._planner.admit(self.summary.source))
+        except InputError:
+            return False
+        return True
 
     def _announce(
         self, plan: Plan, workers: Sequence[WorkerRecord], network: LinkModel, size_bytes: int

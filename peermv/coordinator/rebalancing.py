@@ -48,7 +48,11 @@ class Move:
 
     holders: list[PeerId]
     cut: Decomposition | None
-    restarts: bool  # the preconditioner changes, so the solver keeps only x
+
+
+def restarts_on_a_new_cut(spec: Spec) -> bool:
+    """The preconditioner changes with it, so the solver keeps only x."""
+    return isinstance(spec, LinearSpec) and preconditioner_named(spec.preconditioner).depends_on_cut
 
 
 class Rebalancer:
@@ -189,8 +193,7 @@ class Rebalancer:
             0.0, _predict, network, before, (partition, holders)
         )
         gain_s, cost_s = min(gain_s, predicted_gain_s), FIXED_COST_S + moving_s
-        depends_on_cut = preconditioner_named(self._spec.preconditioner).depends_on_cut
-        restarts = recuts and depends_on_cut and isinstance(self._spec, LinearSpec)
+        restarts = recuts and restarts_on_a_new_cut(self._spec)
         cost_s += restarts * RESTART_COST * made * step_s
         if gain_s < SMALLEST_GAIN * step_s or gain_s * remaining < MARGIN * cost_s:
             return None
@@ -198,7 +201,7 @@ class Rebalancer:
         if partition is not old:
             planning_s = 3 * product_seconds(0, old.source.nnz)
             cut = await compute.run_slow(planning_s, Decomposition, partition, "direct")
-        return Move([workers[holder].id for holder in holders], cut, restarts)
+        return Move([workers[holder].id for holder in holders], cut)
 
     def _shift_whole_fragments(self, workers: list[WorkerRecord], rates: Array) -> list[int]:
         """A cut that the user chose stays. Fragments leave the last worker to finish, while that helps."""

@@ -19,7 +19,7 @@ from peermv.coordinator.deployment import Deployment, TryAgainError
 from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.long_steps import LongSteps
 from peermv.coordinator.outage import Outage
-from peermv.coordinator.rebalancing import Move, Rebalancer
+from peermv.coordinator.rebalancing import Move, Rebalancer, restarts_on_a_new_cut
 from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
 from peermv.coordinator.run_room import RunRoom
 from peermv.coordinator.snapshot import MisfitError, Snapshot
@@ -114,10 +114,13 @@ class Supervisor:
         """Run a solver to its end, through any loss of peers."""
         deployment, made_before, last_run, refusals = self._deployment, progress.made, 0, 0
         long_steps, is_own = LongSteps(self._pool), isinstance(order.spec, OwnSpec)
-        started_s, losses_before = self._clock(), self._metrics.recoveries
+        started_s, losses_before, cuts = self._clock(), self._metrics.recoveries, deployment.cuts
 
         async def attempt() -> Outcome:
-            nonlocal last_run, refusals, order
+            nonlocal last_run, refusals, order, cuts
+            if cuts != deployment.cuts and restarts_on_a_new_cut(order.spec):
+                self._keep_only_x()
+            cuts = deployment.cuts
             if progress.made > made_before:  # falling back would throw that away
                 order = replace(order, has_fallback=False)
             if last_run and deployment.reached[0] == last_run:
@@ -311,10 +314,10 @@ class Supervisor:
     def _make(self, move: Move) -> None:
         self._deployment.assign(move.holders, move.cut)
         self._metrics.count_rebalance()
-        if move.restarts:
-            self._snapshot = Snapshot.of(
-                SavedState({ANSWER: self._snapshot.vector(ANSWER)}, b"", self._snapshot.iteration)
-            )
+
+    def _keep_only_x(self) -> None:
+        kept = {name: vector for name, vector in self._snapshot.whole.vectors.items() if name == ANSWER}
+        self._snapshot = Snapshot.of(SavedState(kept, b"", self._snapshot.iteration))
 
 
 class _MoveDueError(Exception):
