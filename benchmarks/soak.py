@@ -25,21 +25,21 @@ from tests.recovery.schedules import run_schedule
 
 HEALING_EVERY = 50
 DETACHED_EVERY = 3
+SCHEDULES = {"ordinary": run_schedule, "detached": run_detached_schedule}
 
 
-def run_seed(seed, detached_only, describe=lambda text: None):
-    if detached_only or seed % HEALING_EVERY < HEALING_EVERY - 1:
-        is_detached = detached_only or seed % DETACHED_EVERY == 0
-        return (run_detached_schedule if is_detached else run_schedule)(seed, describe)
+def run_seed(seed, only, describe=lambda text: None):
+    if only or seed % HEALING_EVERY < HEALING_EVERY - 1:
+        return SCHEDULES[only or ("ordinary" if seed % DETACHED_EVERY else "detached")](seed, describe)
     describe(run_healing(seed, describe))
     return {"faults": 2, "recoveries": 0, "rebalances": 0}
 
 
-def attempt(detached_only, seed):
+def attempt(only, seed):
     try:
-        return run_seed(seed, detached_only)
+        return run_seed(seed, only)
     except Exception as error:
-        options = f"--seed {seed}{' --detached' * detached_only}"
+        options = f"--seed {seed} --only {only}" if only else f"--seed {seed}"
         print(f"FAILED, replay with `python benchmarks/soak.py {options}`: {error!r}", flush=True)
         return None
 
@@ -49,17 +49,17 @@ def main():
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seed", type=int)
-    parser.add_argument("--detached", action="store_true", help="only detached jobs")
+    parser.add_argument("--only", choices=SCHEDULES, help="one kind of job for every seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     if options.seed is not None:
         logging.basicConfig(level=logging.INFO, format="%(message)s")
-        print(run_seed(options.seed, options.detached, describe=print))
+        print(run_seed(options.seed, options.only, describe=print))
         return 0
     started_s = time.monotonic()
     with ProcessPoolExecutor(options.processes, initializer=logging.disable) as pool:
         seeds = range(options.first, options.first + options.count)
-        outcomes = list(pool.map(partial(attempt, options.detached), seeds, chunksize=5))
+        outcomes = list(pool.map(partial(attempt, options.only), seeds, chunksize=5))
     passed = [outcome for outcome in outcomes if outcome]
     print(
         f"{len(passed)} passed, {len(outcomes) - len(passed)} failed "

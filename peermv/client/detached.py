@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from peermv.checks import nonnegative_number
 from peermv.client.bridge import Bridge
 from peermv.client.collection import Collector, state_of
 from peermv.drivers.kinds import KINDS
@@ -41,7 +42,7 @@ class DetachedJob:
 
         >>> x = net.job("3f9a1c").result().x
         """
-        outcome = self._collect(timeout)
+        outcome = self._collect(None if timeout is None else nonnegative_number("timeout", timeout))
         kind, fields = KINDS[self.kind], outcome["result"]
         if not kind.is_bare:
             return kind.result(**fields)

@@ -185,6 +185,8 @@ async def _hand_over(
                 raise errors[0] from None
             if refusal.cause == "superseded":
                 raise JobCancelledError(f"Job {manifest.id} was cancelled as it arrived.") from None
+            if refusal.cause == "internal":
+                raise JobError(f"The job can't be handed over: {refusal.detail}.") from None
             if refusal.cause == "neighbour":  # the transfer broke off
                 await asyncio.sleep(LOOK_AGAIN_S)
             else:

@@ -8,14 +8,19 @@ import os
 import networkx
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
 
 import peermv
+from peermv.client import submission
+from peermv.drivers.solve import RowSums
 from peermv.peer.keeper import coordination, service, store
+from peermv.peer.keeper.bundles import pack
 from peermv.simulator import cluster as clusters
 from peermv.simulator.faults import FaultEvent
 from tests.recovery.detached_schedules import run_detached_schedule
+from tests.recovery.schedules import _put_behind_nat
 from tests.solvers.iterations import richardson
 
 A = peermv.load("diffusion2d:20")
@@ -85,6 +90,49 @@ def test_each_kind_gives_what_its_call_gives():
         np.testing.assert_allclose(own.result().state["x"], 2 * B - A @ B / 1e4)
         assert not short.result() and short.result().iterations == 3
         assert (short.state, own.state) == ("failed", "done")
+
+
+def test_a_matrix_and_its_vectors_may_be_files_or_a_function(tmp_path):
+    scipy.io.mmwrite(tmp_path / "A.mtx", A)
+    np.save(tmp_path / "b.npy", 1j * B)
+    with peermv.simulate(3, SLOW) as net:
+        for source in (
+            tmp_path / "A.mtx",
+            peermv.Rows(A.shape, lambda start, stop: A[start:stop], block_rows=64),
+        ):
+            job = net.submit("solve", source, b=tmp_path / "b.npy", preconditioner="lu")
+            np.testing.assert_allclose(job.result().x, 1j * X, atol=1e-6)
+        np.testing.assert_allclose(net.submit("solve", "poisson2d:9", b=RowSums()).result().x, 1, atol=1e-6)
+
+
+def test_a_matrix_that_changes_as_it_is_sent_leaves_nothing_behind(monkeypatch):
+    changing = A.copy()
+
+    def pack_then_change(value):
+        packed = pack(value)
+        changing.data[0] += 1
+        return packed
+
+    monkeypatch.setattr(submission, "pack", pack_then_change)
+    with peermv.simulate(2) as net:
+        with pytest.raises(peermv.JobError, match="changed while") as raised:
+            net.submit("solve", changing, b=B)
+        assert "--disk" not in str(raised.value)
+        assert not any(list(node.settings.storage.store.path.glob("*/*/")) for node in net._cluster.nodes[1:])
+
+
+def test_keepers_behind_nat_take_over_and_serve_the_result():
+    with peermv.simulate(3, SLOW) as net:
+        for host in (0, 2, 3):
+            _put_behind_nat(net._cluster, host, net._cluster.nodes[1])
+        net._cluster.nodes[1].settings.storage.store._limit_bytes = 0
+        wait(net, 2)
+        job = net.submit("solve", A, b=B, **PLAIN_CG)
+        with pytest.raises(TimeoutError):
+            job.result(timeout=10)
+        crash(net, keepers(net, job)[0])
+        np.testing.assert_allclose(job.result().x, X, atol=1e-6)
+        assert job.report()["takeovers"] == 1
 
 
 def test_a_users_method_runs_on_the_submitter_alone():

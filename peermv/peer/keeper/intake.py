@@ -67,8 +67,10 @@ class Intake:
             return arriving.result()
         except PeerLostError as error:
             return Failure("neighbour", str(error))
-        except (StoreError, DamageError, RefusedError) as error:
+        except StoreError as error:
             return Failure("input", str(error))
+        except (DamageError, RefusedError) as error:
+            return Failure("internal", str(error))
 
     def _objection(self, request: Keep) -> str:
         new, job = request.manifest, self._keeper.jobs.get(request.manifest.id)

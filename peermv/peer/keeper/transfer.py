@@ -75,4 +75,4 @@ async def copy_file(
             break
         await compute.run_slow(piece.nbytes / DISK_BYTES_PER_S, take, piece.data)
     if not file.name.startswith(checksum.hexdigest()):
-        raise DamageError(f"the file {file.name} changed while it was being copied")
+        raise DamageError("its data changed while it was being sent")
