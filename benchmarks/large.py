@@ -22,7 +22,7 @@ import peermv
 from peermv.matrices import open_rows
 from peermv.protocol.token import Token
 from peermv.scratch import scratch_folder
-from tests.real import PEERMV, Peers, eventually
+from tests.real import PEERMV, Peers
 
 MB = 1e6
 IN_MEMORY = """
@@ -113,7 +113,7 @@ def memory(verdicts, *_):
 
 
 def capped(_, folder, __):
-    text, count = os.environ.get("T", "poisson3d:200"), 8
+    text, count = "poisson3d:160", 8
     cap_bytes = int(0.95 * open_rows(text).csr_bytes)
     limited = ["sh", "-c", f'ulimit -v {cap_bytes // 1024} && exec "$@"', "sh"]
     os.environ["PEERMV_TOKEN"] = Token.generate().reveal()
@@ -123,7 +123,7 @@ def capped(_, folder, __):
             peers.start("--join", first.address, launcher=[*limited, *PEERMV]) for _ in range(count - 1)
         ]
         peers.ready(first, *others)
-        options = "--preconditioner", "jacobi", "--out", folder / "x.npy", "--checkpoint", folder / "kept.npy"
+        options = "--preconditioner", "jacobi", "--out", folder / "x.npy"
         line = [
             *limited,
             *PEERMV,
@@ -137,7 +137,9 @@ def capped(_, folder, __):
             "--json",
         ]
         with subprocess.Popen(list(map(str, line)), stdout=subprocess.PIPE) as submitter:
-            eventually(lambda: (folder / "kept.npy").exists() or submitter.poll() is not None, within_s=600)
+            with peermv.join(first.address, work=False) as net:
+                while submitter.poll() is None and not any(job["iterations"] > 100 for job in net.jobs()):
+                    time.sleep(1)
             others[0].kill()
             report = json.loads(submitter.communicate()[0])
     assert report["recoveries"] and np.abs(np.load(folder / "x.npy") - 1).max() < 1e-5

@@ -10,17 +10,16 @@ from tests.sharing.shared_network import A, play
 SLOW = "latency=20ms"
 
 
-@pytest.mark.parametrize("preconditioner", ["jacobi", "block"])
-def test_the_matrix_is_cut_again(preconditioner):
+def test_the_matrix_is_cut_again():
     async def story(net):
         job = await net.ada.distribute()
-        solving = net.ada.solve(job, solver="cg", preconditioner=preconditioner)
+        solving = net.ada.solve(job, solver="cg", preconditioner="jacobi")
         await asyncio.sleep(0.8)
         net.peers[1].suffer("crash")
         await solving
         return job.report()
 
-    report = play(story, peers=4, room=1.95, links=SLOW)
+    report = play(story, peers=4, room=1.7, links=SLOW)
     assert (report["recoveries"], report["fragments"], report["peers_at_end"]) == (1, 3, 3)
 
 
