@@ -69,7 +69,13 @@ def test_a_submitter_that_is_cut_off_finishes_once_the_partition_heals(lab, slow
     answered, _, _ = select.select([program.stdout], [], [], 20)
     assert not answered
     lab.heal()
-    right_answer(program)
+    assert right_answer(program)["recoveries"] == 0  # the peers went on, and finished meanwhile
+
+
+def test_a_peer_on_a_thin_link_is_not_suspected(lab, slow_hosts):
+    submitter, *hosts = slow_hosts(3) + slow_hosts(1, bytes_per_s=30_000)
+    report = right_answer(start_solve(lab, submitter, hosts))
+    assert (report["peers_at_end"], report["recoveries"]) == (report["peers"], 0)
 
 
 @pytest.mark.parametrize("submitter_hidden", [False, True])
