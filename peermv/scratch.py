@@ -185,6 +185,16 @@ class Scratch:
 IN_MEMORY, ON_DISK = Scratch(on_disk=False), Scratch(on_disk=True)
 
 
+def in_memory_if_it_fits(array: Array) -> Array:
+    """For a program's own use. A mapped array holds a descriptor, and is shared with forked children."""
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if id(base) in _maps and 2 * array.nbytes <= available_memory_bytes():
+        return IN_MEMORY.copy(array)
+    return array
+
+
 def _zeros_on_disk(shape: tuple[int, ...], dtype: DTypeLike, size_bytes: int) -> Array:
     with scratch_file() as file:
         file.truncate(size_bytes)

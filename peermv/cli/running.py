@@ -135,6 +135,7 @@ def distributed(
                 trace=job.trace is not None,
                 progress=on_stage,
             )
+        D._copies_results = False
         yield D
 
 

@@ -32,7 +32,7 @@ from peermv.matrices import source_of
 from peermv.matrices.dask_rows import DaskPeers
 from peermv.matrices.row_source import with_new_values
 from peermv.partitioning import Partition
-from peermv.scratch import IN_MEMORY
+from peermv.scratch import in_memory_if_it_fits
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 T = TypeVar("T")
@@ -56,6 +56,7 @@ class DistributedMatrix(CheckedOperator):
         self._job = job
         self._dask_peers = dask_peers
         self._result: dict[str, Any] = {}
+        self._copies_results = True  # a command only writes them out, and leaves long ones on disk
         self._finalizer = weakref.finalize(self, bridge.call_soon, job.close)
 
     @property
@@ -81,7 +82,7 @@ class DistributedMatrix(CheckedOperator):
             dtype = product_type(self._job.summary.source.dtype, x.dtype)
             return self._job.products.multiply(x.astype(dtype, copy=False), operation)
 
-        return self._perform("multiply", multiply)
+        return self._handed_over(self._perform("multiply", multiply))
 
     def power(self, x: Any, count: int, *, callback: Callback | None = None) -> Array:
         """A^count x in double precision, for a vector `x` or each column of a block.
@@ -92,7 +93,9 @@ class DistributedMatrix(CheckedOperator):
             require_exact(
                 self._job.summary, checked_vectors("x", x, self.shape[0]), whole_number("The power", count)
             )
-        return self._perform("power", lambda: power(JobRunner(self._job), x, count), callback)
+        return self._handed_over(
+            self._perform("power", lambda: power(JobRunner(self._job), x, count), callback)
+        )
 
     def solve(
         self,
@@ -139,10 +142,7 @@ class DistributedMatrix(CheckedOperator):
         if file is not None:
             file.finish(result.x, result.converged)
         self._keep(result, "solver", "preconditioner", "converged", "iterations", "residual", "reason")
-        if out is not None:
-            result = replace(result, x=written(out, result.x))
-        elif self._job.summary.scratch.on_disk and self._job.summary.source.fits_whole:
-            result = replace(result, x=IN_MEMORY.copy(result.x))
+        result = replace(result, x=self._handed_over(result.x) if out is None else written(out, result.x))
         return self._with_costs(result)
 
     def eigen(
@@ -193,7 +193,7 @@ class DistributedMatrix(CheckedOperator):
         self._keep(result, "converged", "iterations", "reason")
         if not result.converged:
             raise JobError(f"PageRank didn't converge: {result.reason}")
-        return result.ranks
+        return self._handed_over(result.ranks)
 
     def run(
         self,
@@ -235,6 +235,11 @@ class DistributedMatrix(CheckedOperator):
         call = partial(run_own, self._job, function, state, parameters, iterations)
         result = self._perform("run", call, callback)
         self._keep(result, "iterations")
+        state = {
+            name: self._handed_over(one) if isinstance(one, np.ndarray) else one
+            for name, one in result.state.items()
+        }
+        result = replace(result, state=state)
         return self._with_costs(result)
 
     def update(self, A: Any) -> None:
@@ -295,6 +300,9 @@ class DistributedMatrix(CheckedOperator):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _handed_over(self, array: Array) -> Array:
+        return in_memory_if_it_fits(array) if self._copies_results else array
 
     def _keep(self, result: object, *names: str) -> None:
         self._result = {name: np.asarray(getattr(result, name)).tolist() for name in names}

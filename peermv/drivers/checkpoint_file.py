@@ -18,7 +18,7 @@ from peermv.matrices import check_vector_path, open_vectors
 from peermv.matrices.fingerprint import fingerprint, fingerprint_of
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
-from peermv.scratch import ON_DISK, each_stretch, stretches
+from peermv.scratch import each_stretch, stretches
 
 log = logging.getLogger("peermv")
 
@@ -60,8 +60,7 @@ class CheckpointFile(os.PathLike[str]):
         if x.size != math.prod(self._shape):  # columns of zeros leave no mark in a label
             return None
         log.warning("Going on from %s. To start afresh, delete it.", self._name)
-        # A file that is mapped can't be replaced on every system.
-        return (x if x.flags.writeable else ON_DISK.copy(x)).reshape(self._shape)
+        return x.reshape(self._shape)
 
     def write(self, x: Array) -> None:
         with self._lock:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from peermv.arrays import Array, Csr
-from peermv.errors import InputError
-from peermv.matrices.row_source import RowsInMemory
+from peermv.machine import available_memory_bytes
+from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
 from peermv.preconditioners.descriptor import PreconditionerError
@@ -14,6 +14,7 @@ from peermv.preconditioners.matching import match_rows
 
 _STRONG_DIAGONAL = 0.3  # of a row's magnitude; no other order is worth the trouble
 _DEFINITE_DIAGONAL = 0.1  # the same for a matrix that may be definite, whose own order is then the best
+_COPIES_FOR_MATCHING = 8
 _WEAK_DIAGONAL = 1e-3  # one such row calls for a full matching
 
 
@@ -32,31 +33,32 @@ class MatchedRows:
 
 def matched_rows(summary: MatrixSummary) -> MatchedRows | None:
     """None if the user's order is about as good as any, or the submitter has no room for another."""
+    source, share = summary.source, summary.diagonal_share
+    enough = _DEFINITE_DIAGONAL if summary.maybe_definite else _STRONG_DIAGONAL
+    if summary.has_empty_rows or share >= enough or not may_match_rows(source):
+        return None
     order = _better_order(summary)
     if order is None or (order == np.arange(summary.rows)).all():
         return None
-    try:
-        matrix = summary.source.whole()[order]
-    except InputError:
-        return None
+    matrix = source.whole()[order]
     return MatchedRows(order, matrix, MatrixSummary(RowsInMemory(matrix)))
 
 
+def may_match_rows(source: RowSource) -> bool:
+    """Matching needs the whole matrix on the submitter, which rows that never pass through it stay off."""
+    if source.fits_whole:
+        return True
+    return source.is_uploaded and _COPIES_FOR_MATCHING * source.csr_bytes <= available_memory_bytes()
+
+
 def _better_order(summary: MatrixSummary) -> Array | None:
-    """A matrix that doesn't fit whole is reordered only if its equations are plainly shuffled."""
-    source, share = summary.source, summary.diagonal_share
-    if summary.has_empty_rows or share >= (
-        _DEFINITE_DIAGONAL if summary.maybe_definite else _STRONG_DIAGONAL
-    ):
-        return None
-    if not source.fits_whole and share > _WEAK_DIAGONAL:
-        return None
+    source = summary.source
     columns, is_taken = summary.scratch.empty(summary.rows, np.int64), np.zeros(summary.rows, bool)
     for rows, largest in source.each_block(_largest_columns, by_rows=[summary.diagonal]):
         columns[rows], is_taken[largest] = largest, True
     if is_taken.all():
         return np.argsort(columns)
-    if summary.hermitian or share > _WEAK_DIAGONAL or not source.fits_whole:
+    if summary.hermitian or summary.diagonal_share > _WEAK_DIAGONAL:
         return None
     try:
         return match_rows(source.whole()).order

@@ -1,6 +1,5 @@
 """NumPy's .npy and SciPy's .npz, read without pickle and with their sizes checked first."""
 
-import io
 import math
 import warnings
 import zipfile
@@ -15,7 +14,6 @@ from peermv.matrices.canonical import as_csr, check_pointers, floating_type
 from peermv.matrices.limits import require_memory, require_room_for_matrix
 from peermv.matrices.long_vectors import fill, scratch_for
 from peermv.matrices.sources import Source
-from peermv.scratch import mapped
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK\x03\x04"
@@ -55,12 +53,7 @@ def _read_array(stream: IO[bytes], max_bytes: int, source: Source) -> Array:
             f"The header declares shape {shape}, which the file can't hold. It is cut short or damaged."
         )
     scratch, native = scratch_for(source, math.prod(shape)), dtype.newbyteorder("=")
-    is_plain_file = isinstance(getattr(stream, "raw", None), io.FileIO)
     is_in_order = not fortran_order or math.prod(shape) in shape
-    if scratch.on_disk and is_plain_file and is_in_order and dtype.isnative:
-        start = stream.tell()
-        if start + size_bytes == max_bytes and not start % dtype.alignment:
-            return mapped(stream, shape, dtype, start)
     if not scratch.on_disk:
         require_memory(2 * size_bytes, f"An array of shape {shape}")
     try:

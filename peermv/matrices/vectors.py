@@ -44,7 +44,7 @@ def read_vectors(
 def open_vectors(
     path: str | os.PathLike[str], *, rows: int | None = None, progress: Progress | None = None
 ) -> Array:
-    """Like `read_vectors`, but long vectors are mapped: from a scratch file, or read-only from their .npy."""
+    """Like `read_vectors`, but long vectors go to a scratch file. Theirs may change while a job runs."""
     return _read_checked(path, rows, progress, may_spool=True)
 
 

@@ -86,4 +86,5 @@ def test_every_import_is_a_declared_dependency():
     providers = packages_distributions()
     outside = imported - sys.stdlib_module_names - {"peermv"}
     needed = {canonicalize_name(providers.get(name, [name])[0]) for name in outside}
-    assert needed == {Requirement(line).name for line in PROJECT["dependencies"]}
+    optional = {"dask", "distributed"}  # the extra `dask`
+    assert needed - optional == {Requirement(line).name for line in PROJECT["dependencies"]}

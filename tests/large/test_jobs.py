@@ -142,3 +142,26 @@ def test_too_large_a_matrix_is_refused_before_a_row_is_read(net, monkeypatch):
     monkeypatch.setattr("peermv.matrices.grids.TwentySevenPoint._range", None)
     with pytest.raises(peermv.InputError, match=r"needs .*B on the peers"):
         net.distribute("poisson3d:20000")
+
+
+def test_a_file_of_b_may_change_during_the_solve(net, tmp_path):
+    np.save(tmp_path / "b.npy", B)
+    D = net.distribute(Streamed(A), products=1)
+    result = D.solve(
+        tmp_path / "b.npy", "cg", "jacobi", 1e-10, callback=lambda *_: np.save(tmp_path / "b.npy", -B)
+    )
+    np.testing.assert_allclose(result.x, X, rtol=1e-6)
+
+
+def test_results_are_the_program_s_own_arrays(net):
+    D = net.distribute(Streamed(abs(A)), products=1)
+    for result in (D @ B, D.T @ B, D.power(B, 2), D.solve(B).x, D.pagerank()):
+        assert result.flags.owndata
+
+
+def test_shuffled_equations_are_matched_as_in_memory(net):
+    rng = np.random.default_rng(0)
+    shuffled = (A @ scipy.sparse.diags_array(10 ** rng.uniform(-1, 1, 576))).tocsr()[rng.permutation(576)]
+    rows = peermv.Rows(shuffled.shape, lambda start, stop: shuffled[start:stop], block_rows=100)
+    result = net.distribute(rows, "contiguous").solve(B, preconditioner="block", maxiter=150)
+    assert np.linalg.norm(B - shuffled @ result.x) <= 1e-8 * np.linalg.norm(B)

@@ -59,7 +59,6 @@ def test_long_vectors_are_mapped_only_when_opened(save, name):
     for found in (opened, read):
         np.testing.assert_array_equal(found, expected, strict=True)
     assert is_mapped(opened) and not is_mapped(read) and read.flags.writeable
-    assert opened.flags.writeable == (name not in ("plain.npy", "row.npy"))
 
 
 @pytest.mark.parametrize(
