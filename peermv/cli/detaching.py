@@ -1,9 +1,11 @@
 """`--detach`, and printing what comes of a detached job."""
 
+import hashlib
 import shlex
 import sys
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import peermv
@@ -22,9 +24,10 @@ def detach(
     """Submit the job and print its id. A simulated network ends with the command, which so waits for it."""
     arguments |= {name: getattr(job, name) for name in ("method", "format", "exchange", "seed")}
     arguments |= {"fragments": fragment_count(job.fragments), "products": max(products, 1)}
+    inputs = {digest: use.role for use in job.inputs for digest in _digests(use.path)}
     # What a user's own method prints must not spoil the id.
     with redirect_stdout(sys.stderr), running.connect(job) as net:
-        handle = net._submit(kind, A, arguments, notes or {})
+        handle = net._submit(kind, A, arguments, (notes or {}) | {"inputs": inputs})
         outcome = handle._collect(None) if job.simulate else None
     if outcome is not None:
         present(handle, outcome, job)
@@ -41,6 +44,10 @@ def detach(
 def present(handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags) -> None:
     """Write the result and print the report, as the job's own command would have."""
     kind, result, notes = handle.kind, outcome["result"], outcome["notes"]
+    if job.out and (role := next(filter(None, map(notes.get("inputs", {}).get, _digests(job.out))), None)):
+        raise InputError(
+            f"--out would overwrite the job's input {job.out} ({role}). Give --out another name."
+        )
     answer, found, write = result[KINDS[kind].answer], dict[str, object](), write_vectors
     if kind == "multiply":
         found = findings.of_product(answer)
@@ -66,3 +73,12 @@ def present(handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags
             name: count for name in ["takeovers"] if (count := outcome["report"][name])
         }
     running.print_report(outcome["report"], job, found)
+
+
+def _digests(path: Path) -> list[str]:
+    """They tell a file again, edited or renamed, without giving its name to the keepers."""
+    if not path.is_file():
+        return []
+    status = path.stat()
+    traits = str(path.resolve()), (status.st_ino, status.st_size, status.st_mtime_ns)
+    return [hashlib.sha256(ascii(trait).encode()).hexdigest() for trait in traits]

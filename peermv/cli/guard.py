@@ -7,7 +7,7 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -97,22 +97,31 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def checked(**values: Any) -> None:
-        given = [
-            (_role(name), mark, value)
-            for name, mark in marks(command)
-            for value in (values[name] if isinstance(values[name], list) else [values[name]])
-            if value is not None
-        ]
+        given = _given(command, values)
         outputs = [
             Use(role, Path(value), mark.renews) for role, mark, value in given if isinstance(mark, Writes)
         ]
         if outputs:
-            readers = [(role, mark, value) for role, mark, value in given if isinstance(mark, Reads)]
-            inputs = [Use(role, path) for role, mark, value in readers for path in mark.files(value)]
-            refuse_overwriting(outputs, inputs)
+            refuse_overwriting(outputs, inputs_of(command, values))
         command(**values)
 
     return checked
+
+
+def inputs_of(command: Callable[..., None], values: Mapping[str, Any]) -> list[Use]:
+    readers = [
+        (role, mark, value) for role, mark, value in _given(command, values) if isinstance(mark, Reads)
+    ]
+    return [Use(role, path) for role, mark, value in readers for path in mark.files(value)]
+
+
+def _given(command: Callable[..., None], values: Mapping[str, Any]) -> list[tuple[str, Reads | Writes, Any]]:
+    return [
+        (_role(name), mark, value)
+        for name, mark in marks(command)
+        for value in (values[name] if isinstance(values[name], list) else [values[name]])
+        if value is not None
+    ]
 
 
 def _role(parameter: str) -> str:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES, FORMATS, METHODS
-from peermv.cli.guard import Reads, Writes, method_files, network_files
+from peermv.cli.guard import Reads, Use, Writes, inputs_of, method_files, network_files
 
 Matrix: TypeAlias = Annotated[
     str,
@@ -117,20 +117,21 @@ class JobFlags:
         Path | None, Option(metavar="FILE", help="Write a timeline that Perfetto opens."), Writes()
     ] = None
     json: Json = False
+    inputs: tuple[Use, ...] = ()  # no option: the files that a detached job is made from
 
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Offer every field of `JobFlags` as an option, and pass them to the command as one `job`."""
-    shared = list(inspect.signature(JobFlags).parameters.values())
+    """Offer the options in `JobFlags`, and pass them to the command as one `job`."""
+    shared = [one for one in inspect.signature(JobFlags).parameters.values() if one.name != "inputs"]
     own = [
         parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "job"
     ]
 
     @functools.wraps(command)
     def with_options(**values: Any) -> None:
-        command(
-            job=JobFlags(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values
-        )
+        inputs = tuple(inputs_of(with_options, values) if values["detach"] else ())
+        flags = {parameter.name: values.pop(parameter.name) for parameter in shared}
+        command(job=JobFlags(**flags, inputs=inputs), **values)
 
     with_options.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}

@@ -112,3 +112,22 @@ def test_options_that_cannot_work_are_refused(token, tmp_path, arguments, messag
         address = "{}:{}".format(*own.getsockname())
         refused = command(*(one.format(address) for one in arguments), cwd=tmp_path)
     assert refused.returncode == 2 and message in refused.stderr
+
+
+def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path):
+    A, b = peermv.load("poisson2d:5"), np.cos(np.arange(25))
+    scipy.io.mmwrite(tmp_path / "A.mtx", A)
+    np.save(tmp_path / "b.npy", b)
+    (peer,) = peers.network(1, "--store", tmp_path / "store")
+    join = "--join", peer.address
+    job = report("solve", tmp_path / "A.mtx", "--b", tmp_path / "b.npy", "--detach", *join)["job"]
+    (tmp_path / "A.mtx").rename(tmp_path / "moved.mtx")
+    np.save(tmp_path / "b.npy", 2 * b)
+    for name, role in (("moved.mtx", "the matrix"), ("b.npy", "--b")):
+        before = (tmp_path / name).read_bytes()
+        refused = command("result", job, "--out", tmp_path / name, *join)
+        assert (tmp_path / name).read_bytes() == before
+        assert refused.returncode == 2 and f"({role})" in refused.stderr
+    np.save(tmp_path / "x.npy", b)
+    report("result", job, "--out", tmp_path / "x.npy", *join)
+    np.testing.assert_allclose(A @ np.load(tmp_path / "x.npy"), b, atol=1e-6)
