@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import os
+import shutil
 
 import networkx
 import numpy as np
@@ -359,3 +360,36 @@ def test_a_disk_that_fills_up_gives_an_error(monkeypatch, when):
 def test_seeded_strikes_on_coordinators_and_standbys(seed, caplog):
     caplog.set_level(logging.INFO)
     assert run_detached_schedule(seed, print)["faults"]
+
+
+def test_a_coordinator_runs_no_method_that_a_job_names(monkeypatch, tmp_path):
+    (tmp_path / "cutter.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\ncut = None\n")
+    monkeypatch.setattr(submission, "_storable", lambda options, *_: options)
+    with peermv.simulate(2) as net, pytest.raises(peermv.InputError) as raised:
+        net.submit("solve", A, b=B, method=f"{tmp_path / 'cutter.py'}:cut").result()
+    assert not (tmp_path / "ran").exists() and "only on its submitter" in str(raised.value)
+
+
+@pytest.mark.parametrize("own", ["sound", ".npy", "job.json", "cancelled elsewhere"])
+def test_of_two_copies_in_a_shared_store_the_better_stays(own):
+    """Two peers kept the job in one folder, and only one of them is started again."""
+    with peermv.simulate(2) as net:
+        job = net.submit("solve", A, b=B, **PLAIN_CG)
+        job.result()
+        wait(net, 5)
+        first, second = (net._cluster.nodes[host].settings.storage.store.path for host in (1, 2))
+        crash(net, 1)
+        if own == "cancelled elsewhere":
+            job.cancel()
+        crash(net, 2)
+        spoil(files(net, 1, job), own)
+        shutil.copytree(second / "shelf-0", first / "shelf-1")
+        net._cluster.loop.run_until_complete(net._cluster.restart(1))
+        keeper = net._cluster.nodes[1].keeper
+        net._cluster.loop.call_soon(lambda: keeper.spawn(keeper._keep_adopting()))
+        wait(net, 70)
+        assert len(list(first.glob(f"*/{job.id}"))) == 1
+        if own == "cancelled elsewhere":
+            assert [path.name for path in files(net, 1, job)] == ["job.json"] and job.state == "cancelled"
+        else:
+            np.testing.assert_allclose(job.result().x, X, atol=1e-6)

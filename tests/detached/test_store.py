@@ -174,10 +174,10 @@ def test_jobs_stay_within_the_limit(tmp_path):
 def test_peers_share_a_folder_and_take_over_what_one_has_left(tmp_path):
     first, second = Store(tmp_path), Store(tmp_path)
     stored(first, 1)
-    assert second.open() == [] == second.adopt()
+    assert second.open() == [] == second.adopt({})
     stored(second, 2, "ba9876543210")
     first.close()
-    (copy,) = second.adopt()
+    (copy,) = second.adopt({})
     assert second.load(JOB, copy.manifest.inputs) == 1
     assert len(list(tmp_path.glob("shelf-1/*/"))) == 2 == len(list(tmp_path.glob("*/*/")))
 

@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from peermv.checks import is_auto
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.coordinator.worker_pool import NoPeersError
 from peermv.drivers.journal import JournaledRunner
 from peermv.drivers.kinds import KINDS, findings
-from peermv.errors import Error, JobError, ShortageError
+from peermv.errors import Error, InputError, JobError, ShortageError
 from peermv.links import LinkModel
 from peermv.matrices.row_source import RowSource
+from peermv.partitioning.methods import builtin_name
 from peermv.peer.keeper.kept_job import KeptJob
 from peermv.peer.keeper.store import DamageError, StoreError
 from peermv.protocol.job_control import JobIdentity
@@ -82,12 +84,12 @@ class Coordination:
         inputs = await kept.load(kept.manifest.inputs)
         if kept.manifest.kind not in KINDS:
             raise JobError(f"The peermv on {kept.hostname} knows no job {kept.manifest.kind!r}. Upgrade it.")
-        setting = self._setting
+        options, setting = _without_code(JobOptions(**inputs["options"])), self._setting
         if inputs["links"] and setting.world == "real":
             setting = replace(setting, world="emulated", network=msgspec.convert(inputs["links"], LinkModel))
         identity = JobIdentity(kept.id, kept.manifest.owner, kept.id)
         try:
-            job = await self._distribute(inputs["matrix"], JobOptions(**inputs["options"]), setting, identity)
+            job = await self._distribute(inputs["matrix"], options, setting, identity)
             self._job, self.obstacle = job, ""
             outcome = await self._perform(job, inputs["arguments"])
         except (ShortageError, NoPeersError) as error:
@@ -142,3 +144,12 @@ class Coordination:
             gap_s = SAVING_GAP_IN_COSTS * (clock() - started_s)
             await kept.mirrored()
             gap_s = max(gap_s, MIRRORING_GAP_IN_COSTS * kept.take_mirroring_s())
+
+
+def _without_code(options: JobOptions) -> JobOptions:
+    """Any other text would name a file or a module on this machine."""
+    if isinstance(options.method, str) and not (is_auto(options.method) or builtin_name(options.method)):
+        raise InputError(
+            "A user's own method runs only on its submitter, and a job may store only its owners."
+        )
+    return options

@@ -67,6 +67,15 @@ class KeptJob:
         inputs = self.manifest.inputs
         await self._compute.run_slow(disk_seconds(*inputs), self._store.verify, self.id, inputs)
 
+    async def look_for_damage(self) -> None:
+        files = self.manifest.inputs + self.manifest.result
+        try:
+            if not self.damage:
+                await self._compute.run_slow(disk_seconds(*files), self._store.verify, self.id, files)
+        except DamageError as error:
+            if files == self.manifest.inputs + self.manifest.result:  # or else the job has just ended
+                self.note_damage(error)
+
     def note_damage(self, error: DamageError) -> None:
         log.error("The copy of job %s here can't be used: %s.", self.id, error)
         self.damage = str(error)

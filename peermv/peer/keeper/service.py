@@ -144,6 +144,9 @@ class KeeperService:
 
     def _hold(self, copies: Iterable[Copy]) -> None:
         for copy in copies:
+            if replaced := self.jobs.get(copy.manifest.id):
+                self._stop_coordinating(replaced)
+                replaced.stand_down()
             self.jobs[copy.manifest.id] = KeptJob(self.context, copy)
             if copy.damage:
                 log.error("The copy of job %s here can't be used: %s.", copy.manifest.id, copy.damage)
@@ -152,7 +155,11 @@ class KeeperService:
         while True:
             await asyncio.sleep(ADOPT_EVERY_S)
             with suppress(StoreError, InputError):
-                if adopted := self._store.adopt():
+                twice = [self.jobs[key] for key in self._store.duplicates() & self.jobs.keys()]
+                for job in twice:
+                    await job.look_for_damage()
+                is_sound = {job.id: not job.damage for job in twice if job.id not in self.arriving}
+                if adopted := self._store.adopt(is_sound):
                     self._hold(adopted)
                     self.review_soon()
 

@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,6 +28,7 @@ from peermv.scratch import mapped
 
 SMALLEST_MAPPED_BYTES = 2**24
 MANIFEST_BYTES = 4096
+_FINALITY = ("unfinished", "failed", "done", "cancelled")
 
 
 class StoreError(JobError):
@@ -62,24 +63,46 @@ class Store:
                 f"Can't open the store {self.path}: {error}. Give --store another folder."
             ) from None
 
-    def adopt(self) -> list[Copy]:
-        """Move in what fits of the jobs on shelves whose peers haven't come back."""
+    def duplicates(self) -> set[str]:
+        """The jobs here that are also on a shelf whose peer hasn't come back."""
+        left = set()
+        with self._explaining():
+            for shelf in abandoned_shelves(self.path):
+                try:
+                    left |= {folder.name for folder in job_folders(shelf.path)}
+                finally:
+                    shelf.release()
+        return left & self._manifests.keys()
+
+    def adopt(self, is_sound: Mapping[str, bool]) -> list[Copy]:
+        """Move in what fits of the jobs on such shelves. Of duplicates, the better copy stays.
+
+        `is_sound` says that of the copy here. A duplicate that it doesn't name is left alone.
+        """
         adopted = []
         with self._explaining():
             for shelf in abandoned_shelves(self.path):
                 try:
-                    adopted += [one for at in job_folders(shelf.path) if (one := self._adopted(at))]
+                    folders = job_folders(shelf.path)
+                    adopted += [one for at in folders if (one := self._adopted(at, is_sound.get(at.name)))]
                 finally:
                     shelf.release()
         return adopted
 
-    def _adopted(self, folder: Path) -> Copy | None:
+    def _adopted(self, folder: Path, is_own_sound: bool | None) -> Copy | None:
         manifest = read_manifest(folder)
         if own := self._manifests.get(folder.name):
-            if manifest is None or manifest.state in ("unfinished", own.state) or own.state == "cancelled":
+            if is_own_sound is None:
+                return None
+            lead = _FINALITY.index(manifest.state) - _FINALITY.index(own.state) if manifest else 0
+            if is_own_sound and lead <= 0:
                 shutil.rmtree(folder)
-            return None
-        if folder.name in self._claimed_bytes or (manifest and manifest.needed_bytes > self.free_bytes):
+                return None
+            # The other copy is unchecked, so it never replaces a sound one that has files.
+            if manifest is None or (is_own_sound and own.files and manifest.state != "cancelled"):
+                return None
+            self.remove(own.id)
+        elif folder.name in self._claimed_bytes or (manifest and manifest.needed_bytes > self.free_bytes):
             return None
         return self._opened(folder.rename(self._folder(folder.name)))
 
