@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -158,7 +158,8 @@ class Network:
             chosen["preconditioner"] = arguments.get("preconditioner", AUTO)
         options = _checked(JobOptions(**chosen, solving=kind == "solve"))
         order = Order(kind, _filled(source_of(A, copy=False)), options, arguments, notes)
-        kept = self._bridge.run(lambda: submit_detached(self._node, self._setting, order))
+        with closing(order.source):
+            kept = self._bridge.run(lambda: submit_detached(self._node, self._setting, order))
         return DetachedJob(self._bridge, lambda: self._node, kept.manifest, kept.copies)
 
     def job(self, job_id: str, /) -> DetachedJob:

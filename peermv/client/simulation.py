@@ -91,6 +91,10 @@ class _SimulationThread:
             cluster.run(coroutine)
         cluster.close()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         self._calls.put(coroutine)
 

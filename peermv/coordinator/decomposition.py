@@ -1,7 +1,7 @@
 """From a partition to its fragments' index sets, and from their holders to who sends what to whom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -44,6 +44,14 @@ class Portion:
         """Its entries of a vector of `length`, for a matrix of so many `rows`."""
         return self.rows if length == rows else self.own
 
+    def emptied(self) -> "Portion":
+        """Its fragments' numbers and its counts, without any ids."""
+        none, ids = slice(0, 0), np.zeros(0, np.int32)
+        plan = Ghosts(0, ids, ids, ids).plan([], {})
+        return replace(
+            self, rows=none, own=none, plan=plan, used_own=None, used_columns=none, remote_columns=ids
+        )
+
 
 class Decomposition:
     """The index sets of a partition's fragments. Those of a contiguous cut have no entry for each row."""
@@ -66,6 +74,11 @@ class Decomposition:
             self._position = self._scratch.empty(source.shape[1], self._index_type)
             for own in owns:
                 put(self._position, own, ids_of(slice(0, count_of(own))))
+
+    def free(self) -> None:
+        """Keep only the cut."""
+        self.fragments, self._position = [], None
+        self.partition._forget_index_sets()
 
     def values(self, number: int) -> Array:
         """A fragment's values as a worker keeps them: those in its own columns, and then the others."""

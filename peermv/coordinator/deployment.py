@@ -123,6 +123,12 @@ class Deployment:
         self._decomposition.partition = self.partition.over(source)
         self.version, self._has_values = self.version + 1, False
 
+    def free_index_sets(self) -> None:
+        """For a closed job. Who had which fragments is still known."""
+        self.portions = {worker: portion.emptied() for worker, portion in self.portions.items()}
+        if self.cuts:
+            self._decomposition.free()
+
     async def vacate(self) -> None:
         """Free every fragment. The next attempt finds room for them, and sends them again."""
         if not any(self._held.values()):

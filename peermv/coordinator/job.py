@@ -226,6 +226,8 @@ class Job:
         finally:
             self._activity, self._caller = "idle", None
             self._admission.release()
+            if self._is_closed:
+                self._free_vectors()
 
     def _closed_error(self, otherwise: str) -> JobError:
         if self._cancellation is None:
@@ -323,7 +325,14 @@ class Job:
             self._channel.close()
             self.deployment.buffers.clear()
             self.summary.source.close()
+            if self._caller is None:  # otherwise once the call has unwound
+                self._free_vectors()
             self._site.on_closed()
+
+    def _free_vectors(self) -> None:
+        """The job itself lasts for its report, and then until the cycle collector runs."""
+        self.summary, self.derived = MatrixSummary(self.summary.source), {}
+        self.deployment.free_index_sets()
 
     def status(self) -> JobRecord:
         waiting_for, progress = self._admission.waiting_for, self.progress

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from peermv.arrays import Array, Csr, Selection, count_of, csr_view, span_of
+from peermv.matrices.file_array import closed_matrix
 from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import LONG_VECTOR_ROWS, SAMPLED_ENTRIES, RowSource, other_pattern, stride_for
 from peermv.scratch import Scratch, count_touched
@@ -77,11 +78,26 @@ class RowsInBlocks(RowSource):
     """Rows that come in fixed blocks. It is ready once `_add` has had the facts of each, in order."""
 
     remembers_pattern = True
+    _is_closed = False
+
+    @property
+    def prefix(self) -> Array:  # type: ignore[override]
+        prefix = self._prefix
+        self._require_open()
+        return prefix
+
+    def free(self) -> None:
+        self._is_closed = True
+        self._prefix: Array = np.zeros(0, np.int64)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise closed_matrix()
 
     def _begin(self, shape: tuple[int, int]) -> None:
         self.shape, self.nnz, self.stride, self.longest_row = shape, 0, stride_for(shape[0]), 0
         scratch = Scratch(on_disk=shape[0] >= LONG_VECTOR_ROWS)
-        self.prefix = scratch.zeros(-(-shape[0] // self.stride) + 1, np.int64)
+        self._prefix = scratch.zeros(-(-shape[0] // self.stride) + 1, np.int64)
         self._bounds = [0]
         self._reaches: list[slice] = []
         self._patterns: list[int] = []
@@ -92,9 +108,9 @@ class RowsInBlocks(RowSource):
         if not self.nnz:  # an empty block's type counts only if all are empty
             self.dtype, self.holds_integers = facts.dtype, facts.holds_integers
         first = facts.rows.start // self.stride + 1
-        self.prefix[first : first + len(facts.steps)] = self.nnz + facts.steps.cumsum(dtype=np.int64)
+        self._prefix[first : first + len(facts.steps)] = self.nnz + facts.steps.cumsum(dtype=np.int64)
         count_touched(8 * len(facts.steps))
-        self.prefix[-1] = self.nnz = self.nnz + facts.nnz
+        self._prefix[-1] = self.nnz = self.nnz + facts.nnz
         self._bounds.append(facts.rows.stop)
         self._reaches.append(facts.reach)
         self._patterns.append(facts.pattern)

@@ -21,6 +21,7 @@ from peermv.matrices.block_facts import RowsInBlocks, shifted
 from peermv.matrices.dask_tasks import Excerpt, Outline, StagedRows, Window
 from peermv.matrices.row_source import SAMPLED_ENTRIES
 from peermv.matrices.sources import Progress
+from peermv.matrices.terms import Terms, added_up, some_of
 from peermv.scratch import count_touched
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ Future: TypeAlias = Any
 _PIECE_ROWS = 2**17  # a task carries vectors of about this length, and Dask warns of 10 MB
 _WIDEST_WINDOW = 3  # times a piece's rows; tasks share the stretches of wider ones
 _MOST_TASKS = 32
+_WIDEST_SUM = 1.25  # times its rows' share of the columns; a wider one is added to its neighbours first
+_TERMS_A_SUM = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class DaskPeers:
 
     def release_blocks(self) -> None:
         for source in list(self.sources):
-            source.close()
+            source.free()
 
 
 def require_dask_objects(blocks: Any) -> list[Any]:
@@ -69,13 +72,13 @@ class DaskRows(RowsInBlocks):
         self._is_direct = _runs_scheduler(self._client)  # results would otherwise enter this process twice
         self._given = list(blocks)  # scattered data lasts only while somebody refers to it
         self._futures: set[Future] = set()
-        self._is_closed = False
+        self._stretches_read: list[Array] = []  # by each piece
         if peers is not None:
             peers.sources.add(self)
         try:
             self._first_pass(progress or (lambda _: None))
         except BaseException:
-            self.close()
+            self.free()
             raise
 
     def _first_pass(self, progress: Progress) -> None:
@@ -96,12 +99,14 @@ class DaskRows(RowsInBlocks):
             if pieces := [slice(at, min(at + _PIECE_ROWS, stop)) for at in range(start, stop, _PIECE_ROWS)]:
                 self._stored[number] = self._submit(partial(dask_tasks.checked, number, start), given[number])
                 samples = min(-(-2 * SAMPLED_ENTRIES // count), SAMPLED_ENTRIES)
-                survey = partial(dask_tasks.surveyed, number, pieces, outlines[number], self.stride, samples)
+                sizes = self.stride, samples, _PIECE_ROWS
+                survey = partial(dask_tasks.surveyed, number, pieces, outlines[number], *sizes)
                 surveys[number] = self._submit(survey, self._stored[number])
         for number, future in surveys.items():
             self._checksums[number], found = self._result(future, [number])
-            for facts in found:
+            for facts, read in found:
                 self._add(facts)
+                self._stretches_read.append(read)
             progress(0.8 + 0.2 * self._starts[number + 1] / self.shape[0])
         self._release(self._futures - set(self._stored.values()))
 
@@ -125,8 +130,9 @@ class DaskRows(RowsInBlocks):
     def is_uploaded(self) -> bool:
         return False
 
-    def close(self) -> None:
-        self._is_closed, self._given = True, []
+    def free(self) -> None:
+        super().free()
+        self._given = []
         self._release(self._futures)
 
     def rows(self, picked: Selection) -> Csr:
@@ -165,6 +171,80 @@ class DaskRows(RowsInBlocks):
             self._release([future for _, future in running])
             self._release([future for stretches in shared for future in stretches.values()])
 
+    def terms_of_blocks(self, function: Callable[..., Terms], y: Array) -> Iterator[Terms]:
+        """The workers add them up, so that about one term for each column comes here."""
+        running: deque[tuple[slice, Future, Future | None]] = deque()  # rows, a count, and a finished sum
+        sums: list[tuple[int, Future]] = []  # the branches of a tree so far, with their heights
+
+        def join(count: int) -> None:
+            heights, parts = zip(*sums[-count:], strict=True)
+            sums[-count:] = [(heights[0] + 1, self._submit(partial(added_up), *parts))]
+            self._release(parts)
+
+        def oldest() -> Iterator[Terms]:
+            rows, counting, total = running[0]
+            numbers = range(
+                bisect_right(self._starts, rows.start) - 1, bisect_right(self._starts, rows.stop - 1)
+            )
+            count = self._result(counting, numbers)
+            if total is not None:
+                yield from self._gathered(total, count, numbers)
+            self._release([one for one in running.popleft()[1:] if one is not None])
+            count_touched(8 * count_of(rows))
+
+        try:
+            for group in self._narrow_groups():
+                for rows in group:
+                    of_block = partial(dask_tasks.terms_within, self.reach(rows), function)
+                    sums.append((0, self._apply(of_block, rows, [y], [], [])))
+                    while len(sums) >= _TERMS_A_SUM and sums[-_TERMS_A_SUM][0] == sums[-1][0]:
+                        join(_TERMS_A_SUM)
+                    if (is_last := rows is group[-1]) and len(sums) > 1:
+                        join(len(sums))
+                    counting = self._submit(partial(dask_tasks.term_count), sums[-1][1])
+                    running.append(
+                        (slice(group[0].start, rows.stop), counting, sums.pop()[1] if is_last else None)
+                    )
+                    if len(running) >= self._task_count:
+                        yield from oldest()
+            while running:
+                yield from oldest()
+        finally:
+            self._release([one for _, *futures in running for one in futures if one is not None])
+            self._release([future for _, future in sums])
+
+    def _narrow_groups(self) -> list[list[slice]]:
+        """Runs of pieces, each of which reaches few more columns than its share."""
+        height, width = self.shape
+
+        def is_narrow(start: int, stop: int, first: int, last: int) -> bool:
+            return last - first <= _WIDEST_SUM * width * (stop - start) / height
+
+        pieces = [slice(*pair) for pair in pairwise(self._bounds)]
+        groups: list[tuple[int, int, int]] = []  # the number of the first piece, and the range of columns
+        is_open = False
+        for number, (rows, reach) in enumerate(zip(pieces, self._reaches, strict=True)):
+            head, first, last = (number, reach.start, reach.stop) if reach.stop else (number, width, 0)
+            while is_open or (rows is pieces[-1] and not is_narrow(pieces[head].start, height, first, last)):
+                head, its_first, its_last = groups.pop()
+                first, last, is_open = min(first, its_first), max(last, its_last), False
+            groups.append((head, first, last))
+            is_open = not is_narrow(pieces[head].start, rows.stop, first, last)
+        return [pieces[start:stop] for start, stop in pairwise([*(head for head, *_ in groups), len(pieces)])]
+
+    def _gathered(self, total: Future, count: int, numbers: Sequence[int]) -> Iterator[Terms]:
+        """A sum of `count` terms, in parts of bounded length."""
+        if count <= (most := _WIDEST_WINDOW * _PIECE_ROWS):
+            yield self._result(total, numbers)
+            return
+        for start in range(0, count, most):
+            part = self._submit(partial(some_of, slice(start, start + most)), total)
+            try:
+                yield self._result(part, numbers)
+            finally:
+                self._release([part])
+            count_touched(8 * most)
+
     def _apply(
         self,
         function: Callable[..., T],
@@ -177,14 +257,16 @@ class DaskRows(RowsInBlocks):
         needed = [self._stored[excerpt.number] for excerpt in excerpts]
         for vector, stretches in zip(by_columns, shared, strict=True):
             if count_of(reach) <= _WIDEST_WINDOW * count_of(rows):
-                windows.append(Window(len(vector), reach.start, vector[reach]))
+                windows.append(Window(len(vector), [reach.start], vector[reach]))
                 continue
-            starts = range(reach.start - reach.start % _PIECE_ROWS, reach.stop, _PIECE_ROWS)
+            span = span_of(rows)
+            read = self._stretches_read[self._number_of(span.start) : self._number_of(span.stop - 1) + 1]
+            starts = [_PIECE_ROWS * int(number) for number in np.unique(np.concatenate(read))]
             for start in starts:
                 if start not in stretches:  # a task, because scattered data would be lost with its worker
                     stretches[start] = self._submit(partial(np.asarray, vector[start : start + _PIECE_ROWS]))
                     count_touched(8 * _PIECE_ROWS)
-            windows.append(Window(len(vector), starts[0], len(starts)))
+            windows.append(Window(len(vector), starts))
             needed += [stretches[start] for start in starts]
         own = [vector[rows] for vector in by_rows]
         task = partial(dask_tasks.applied, function, rows, excerpts, self.shape[1], self.dtype, own, windows)

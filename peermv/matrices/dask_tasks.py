@@ -14,6 +14,7 @@ from peermv.errors import InputError
 from peermv.matrices.block_facts import BlockFacts, checksum, facts_of, of_type, shifted
 from peermv.matrices.canonical import as_csr, holds_integers
 from peermv.matrices.row_source import rows_of, stacked
+from peermv.matrices.terms import Terms, added_up, some_of
 
 # Values, columns, pointers and the block's checksum. Dask knows the size of a tuple, and sends it uncopied.
 Stored: TypeAlias = tuple[Array, Array, Array, int]
@@ -44,11 +45,11 @@ class Excerpt(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The part of a vector that some rows read. Unless it is here, it comes as so many results of tasks."""
+    """The parts of a vector that some rows read. Unless one is here, a task gives each."""
 
     length: int
-    start: int
-    entries: Array | int
+    starts: list[int]
+    entries: Array | None = None
 
 
 class StagedRows(msgspec.Struct, frozen=True):
@@ -109,15 +110,25 @@ def checked(number: int, start: int, given: Any) -> Stored:
 
 
 def surveyed(
-    number: int, pieces: Sequence[slice], found: Outline, stride: int, samples: int, stored: Stored
-) -> tuple[int, list[BlockFacts]]:
+    number: int,
+    pieces: Sequence[slice],
+    found: Outline,
+    stride: int,
+    samples: int,
+    stretch: int,
+    stored: Stored,
+) -> tuple[int, list[tuple[BlockFacts, Array]]]:
+    """The checksum, and each piece's facts and the numbers of the stretches of columns that it reads."""
     if len(stored[2]) - 1 != found.shape[0] or stored[1].max(initial=0) >= found.shape[1]:
         raise _changed(number)
     block, start = csr_view(*stored[:3], found.shape[1]), pieces[0].start
-    return stored[3], [
-        facts_of(rows, rows_of(block, shifted(rows, start)), found.holds_integers, stride, samples)
-        for rows in pieces
-    ]
+    surveys = []
+    for rows in pieces:
+        piece = rows_of(block, shifted(rows, start))
+        read = np.flatnonzero(np.bincount(piece.indices // stretch))
+        facts = facts_of(rows, piece, found.holds_integers, stride, samples)
+        surveys.append((facts, read.astype(np.min_scalar_type(read.max(initial=0)))))
+    return stored[3], surveys
 
 
 def excerpted(excerpt: Excerpt, columns: int, stored: Stored) -> Stored:
@@ -143,13 +154,23 @@ def applied(
 
 def _widened(window: Window, results: Iterator[Array]) -> Array:
     """Pages that stay zero take no memory."""
-    entries, start = window.entries, window.start
-    parts = [next(results) for _ in range(entries)] if isinstance(entries, int) else [entries]
+    parts = [next(results) for _ in window.starts] if window.entries is None else [window.entries]
     vector = np.zeros((window.length, *parts[0].shape[1:]), parts[0].dtype)
-    for part in parts:
+    for start, part in zip(window.starts, parts, strict=True):
         vector[start : start + len(part)] = part
-        start += len(part)
     return vector
+
+
+def terms_within(reach: slice, function: Callable[..., Terms], rows: slice, block: Csr, y: Array) -> Terms:
+    """Without repeats, and without the zeros outside the block's columns."""
+    places, terms = found = function(rows, block, y)
+    if isinstance(places, slice):
+        return some_of(slice(max(reach.start - places.start, 0), max(reach.stop - places.start, 0)), found)
+    return added_up((places, terms))
+
+
+def term_count(terms: Terms) -> int:
+    return len(terms[1])
 
 
 def _taken(excerpt: Excerpt, stored: Stored, columns: int, dtype: np.dtype[Any]) -> Csr:

@@ -11,10 +11,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from peermv.arrays import Array
-from peermv.errors import InputError
+from peermv.errors import InputError, JobError
 from peermv.scratch import mapped, scratch_file, scratch_folder, stretches
 
 WINDOW_ITEMS = 2**20
+
+
+class ScratchError(InputError):
+    """The disk can't take a scratch file."""
+
+
+def closed_matrix() -> JobError:
+    return JobError("This matrix is closed, and its rows are released. Distribute it again.")
 
 
 @contextmanager
@@ -23,7 +31,7 @@ def writing_scratch() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
+        raise ScratchError(
             f"Can't write a scratch file in {scratch_folder()}: {error.strerror or error}. "
             "Make room, or name another folder in TMPDIR."
         ) from None
@@ -49,7 +57,7 @@ class FileArray:
         start, stop, _ = part.indices(self._length)
         items = np.empty(max(0, stop - start), self.dtype)
         unread = items.view(np.uint8).data
-        with self._lock:
+        with self._reading():
             self._file.seek(start * self.dtype.itemsize)
             while unread:
                 if not (count := self._file.readinto(unread)):  # type: ignore[attr-defined]
@@ -69,7 +77,20 @@ class FileArray:
 
     def window(self, start: int, stop: int) -> Array:
         """These items, mapped. The caller must not change them."""
-        return mapped(self._file, (stop - start,), self.dtype, start * self.dtype.itemsize)
+        with self._reading():
+            return mapped(self._file, (stop - start,), self.dtype, start * self.dtype.itemsize)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            if self._file.closed:
+                raise closed_matrix()
+            yield
+
+    def close(self) -> None:
+        """A `window` that is still in use keeps the file."""
+        with self._lock:
+            self._file.close()
 
     def write(self, start: int, items: Array) -> None:
         unwritten = np.ascontiguousarray(items, self.dtype).view(np.uint8).data

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,6 +12,7 @@ import scipy.sparse
 from peermv.arrays import Csr, Selection, span_of
 from peermv.errors import InputError
 from peermv.matrices.block_facts import RowsInBlocks, checksum, described, facts_of, of_type, shifted
+from peermv.matrices.callers import on_callers_thread
 from peermv.matrices.canonical import as_csr, floating_type, holds_integers
 from peermv.matrices.row_source import (
     BLOCK_ENTRIES,
@@ -45,6 +47,7 @@ def function_rows(
     kept = source.first_pass(block_rows, progress)
     if not source.fits_whole:
         return source
+    kept = [of_type(block, source.dtype) for block in kept]
     return RowsInMemory(stacked(kept, shape[1], source.dtype), holds_integers=source.holds_integers)
 
 
@@ -81,15 +84,23 @@ class FunctionRows(RowsInBlocks):
         return kept
 
     def rows(self, picked: Selection) -> Csr:
+        self._require_open()
         if not isinstance(picked, slice) and self._spool is None:
-            self._start_spool()
-        if self._spool is not None:
-            return self._spool.rows(picked)
+            on_callers_thread(self._start_spool)
+        if (spool := self._spool) is not None:
+            return spool.rows(picked)
         blocks = []
         for piece in self.pieces(picked):
             number = self._number_of(span_of(piece).start)
-            blocks.append(rows_of(self._block(number), shifted(piece, self._bounds[number])))
+            block = on_callers_thread(partial(self._block, number))
+            blocks.append(rows_of(block, shifted(piece, self._bounds[number])))
         return stacked(blocks, self.shape[1], self.dtype)
+
+    def free(self) -> None:
+        super().free()
+        spool, self._spool, self._last = self._spool, None, None
+        if spool is not None:
+            spool.free()
 
     def _start_spool(self) -> None:
         """Each fragment of scattered rows would otherwise cost a pass of calls."""
@@ -98,19 +109,21 @@ class FunctionRows(RowsInBlocks):
                 require_disk(self.csr_bytes, "Keeping the rows for a cut that isn't contiguous")
                 blocks = (block for _, block in self.blocks())
                 self._spool, self._last = spooled(blocks, self.shape, self.dtype), None
+        if self._is_closed:  # by another thread, meanwhile
+            self.free()
 
     def _block(self, number: int) -> Csr:
         rows = slice(*self._bounds[number : number + 2])
         with self._turn:
-            if self._last is None or self._last[0] != number:
+            if (last := self._last) is None or last[0] != number:
                 block, _ = self._call(rows)
                 if checksum(block) != self._checksums[number]:
                     raise InputError(
                         f"{_call_text(rows)} gave other entries than the first time. It must always give the "
                         "same: seed any randomness with `start`, and announce new values with D.update."
                     )
-                self._last = number, of_type(block, self.dtype)
-            return self._last[1]
+                self._last = last = number, of_type(block, self.dtype)
+            return last[1]
 
     def _call(self, rows: slice) -> tuple[Csr, bool]:
         """A canonical copy, since the function may use its arrays again, and whether it held integers."""

@@ -11,6 +11,10 @@ UNCHECKED_BYTES = 8 << 20
 BYTES_PER_ROW_OR_COLUMN = 16
 
 
+class NoMemoryError(InputError):
+    """Something wouldn't fit in this process's memory."""
+
+
 def index_type(*sizes: int) -> type[np.int32] | type[np.int64]:
     return np.int32 if max(sizes) <= np.iinfo(np.int32).max else np.int64
 
@@ -20,7 +24,7 @@ def require_memory(needed_bytes: int, what: str) -> None:
         return
     available = available_memory_bytes()
     if needed_bytes > available:
-        raise InputError(
+        raise NoMemoryError(
             f"{what} needs about {_gigabytes(needed_bytes)} of memory, "
             f"and {_gigabytes(available)} is available."
         )

@@ -20,7 +20,7 @@ from peermv.matrices.limits import require_memory
 from peermv.matrices.recipes import generate, generated_rows, names_generator
 from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.matrices.rows import Rows
-from peermv.matrices.sources import Progress, Source, opened
+from peermv.matrices.sources import Progress, Source, opened, spooled_or_held
 from peermv.matrices.variables import Variable, choose_problem
 
 T = TypeVar("T")
@@ -69,6 +69,7 @@ def source_of(
     Blocks on Dask that are meant `for_peers` need `dask_peers`.
     """
     if isinstance(A, RowSource):
+        A.is_lent = True
         return A
     if isinstance(A, Rows):
         return A._open(progress, dask_peers, for_peers)
@@ -199,9 +200,13 @@ def _load(
     with opened(path, report, may_spool=may_spool) as source:
         kind = identify(source)
         source.may_spool &= kind in STREAMED
-        contents = _read(source, kind, with_rhs, weighted)
-        contents = OpenProblem.of(contents) if isinstance(contents, Problem) else contents
-        result = finish(contents, 0 if kind in COUNTED_FROM_0 else 1)
+
+        def read() -> T:
+            contents = _read(source, kind, with_rhs, weighted)
+            contents = OpenProblem.of(contents) if isinstance(contents, Problem) else contents
+            return finish(contents, 0 if kind in COUNTED_FROM_0 else 1)
+
+        result = spooled_or_held(source, read)
     if may_spool:
         release_freed_memory(collect=False)
     report(1.0)

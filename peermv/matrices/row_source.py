@@ -10,6 +10,7 @@ import numpy as np
 from peermv.arrays import Array, Csr, Selection, count_of, csr_view
 from peermv.errors import InputError
 from peermv.matrices.limits import index_type, require_memory
+from peermv.matrices.terms import Terms
 from peermv.scratch import IN_MEMORY, ON_DISK, Scratch, count_touched, stretches
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class RowSource(ABC):
     recipe: str | None = None  # a generator's text, from which the peers make their own rows
     holds_integers = False
     remembers_pattern = False  # so that `require_pattern_in` reads none of its own rows
+    is_lent = False  # to a job, by somebody who may use it again
 
     @abstractmethod
     def rows(self, picked: Selection) -> Csr:
@@ -57,8 +59,13 @@ class RowSource(ABC):
         """Whether its rows pass through the submitter on their way to the peers."""
         return self.recipe is None
 
-    def close(self) -> None:  # noqa: B027 (most sources have nothing there)
-        """Free what it keeps on other machines. Its job has no more use for it."""
+    def close(self) -> None:
+        """Its job has no more use for it."""
+        if not self.is_lent:
+            self.free()
+
+    def free(self) -> None:  # noqa: B027 (most sources have nothing there)
+        """Give up what it keeps on disk or on other machines. Its sizes stay."""
 
     @property
     def scratch(self) -> Scratch:
@@ -125,6 +132,10 @@ class RowSource(ABC):
             block = self.rows(rows)
             yield rows, function(rows, block, *(one[rows] for one in by_rows), *by_columns)
             count_touched(8 * (block.nnz + block.shape[0]))
+
+    def terms_of_blocks(self, function: Callable[..., Terms], y: Array) -> Iterator[Terms]:
+        """Terms with the same sum as `function(rows, block, y[rows])` has over all the blocks."""
+        return (terms for _, terms in self.each_block(function, by_rows=[y]))
 
     def sample(self) -> tuple[Array, Array]:
         """The rows and the columns of up to `SAMPLED_ENTRIES` random entries, the same each time."""

@@ -20,6 +20,7 @@ class Rows:
         shape: The whole matrix's rows and columns.
         f: `f(start, stop)` gives those rows, with all columns, as a SciPy sparse matrix or a 2-D array. It is
             called for one range at a time, and again for the same ranges, when it must give the same rows.
+            It runs on the thread that makes the call which needs those rows.
         block_rows: The rows in a range. By default ranges grow to about half a million entries.
 
     >>> def identity(start, stop):

@@ -10,13 +10,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 from peermv.errors import InputError
-from peermv.matrices.file_array import writing_scratch
-from peermv.matrices.limits import require_memory
-from peermv.scratch import scratch_file
+from peermv.matrices.file_array import ScratchError
+from peermv.matrices.limits import NoMemoryError, require_memory
+from peermv.scratch import NoDiskError, scratch_file, scratch_folder
 
+T = TypeVar("T")
 Progress = Callable[[float], None]
 
 HEAD_BYTES = 1 << 16
@@ -89,6 +90,23 @@ class Source:
             )
 
 
+def spooled_or_held(source: Source, read: Callable[[], T]) -> T:
+    """`read()`, and again without spooling if the disk lacks room."""
+    progress = source.progress
+    try:
+        return read()
+    except (NoDiskError, ScratchError) as error:
+        if not source.may_spool:
+            raise
+        lack = str(error)  # the error itself would keep the scratch files
+    source.may_spool, source.progress = False, progress
+    source.stream.seek(0)
+    try:
+        return read()
+    except (NoMemoryError, MemoryError):
+        raise InputError(f"{lack} There isn't enough memory to load it whole instead.") from None
+
+
 @contextmanager
 def naming(name: object) -> Iterator[None]:
     """Turn what goes wrong while reading into a refusal that starts with `name`."""
@@ -96,6 +114,10 @@ def naming(name: object) -> Iterator[None]:
         yield
     except LineError as error:
         raise InputError(f"{name}, line {error.line}: {error}") from None
+    except (NoDiskError, ScratchError) as error:
+        raise ScratchError(f"{name}: {error}") from None
+    except NoMemoryError as error:
+        raise NoMemoryError(f"{name}: {error}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except EOFError:
@@ -103,7 +125,7 @@ def naming(name: object) -> Iterator[None]:
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{name}: The compressed data is damaged ({error}). Copy it again.") from None
     except MemoryError:
-        raise InputError(f"{name}: There isn't enough memory to read it.") from None
+        raise NoMemoryError(f"{name}: There isn't enough memory to read it.") from None
     except FileNotFoundError:
         raise InputError(f"{name}: No such file. Check its name and folder.") from None
     except OSError as error:
@@ -141,20 +163,36 @@ def _seekable(path: Path, may_spool: bool) -> IO[bytes]:
     with path.open("rb") as pipe:
         while piece := pipe.read(HELD_PIPE_BYTES):
             require_memory(held.tell(), "Reading on from this pipe")
-            if may_spool and held.tell():
-                return _spooled_pipe(held.getvalue() + piece, pipe)
             held.write(piece)
+            if may_spool and held.tell() > len(piece):
+                if (file := _spooled_pipe(held, pipe)) is not None:
+                    return file
+                may_spool = False
     return held
 
 
-def _spooled_pipe(start: bytes, pipe: IO[bytes]) -> IO[bytes]:
-    with writing_scratch(), ExitStack() as on_failure:
-        file = on_failure.enter_context(io.BufferedRandom(cast(io.RawIOBase, scratch_file())))
-        file.write(start)
-        shutil.copyfileobj(pipe, file)
-        file.flush()
+def _spooled_pipe(held: io.BytesIO, pipe: IO[bytes]) -> IO[bytes] | None:
+    """None if the disk lacks room. `held` then has all that was read."""
+    with ExitStack() as on_failure:
+        try:
+            file = on_failure.enter_context(scratch_file())
+        except OSError:
+            return None
+        piece = held.getvalue()
+        held.seek(0)
+        held.truncate()
+        while piece:
+            try:
+                count = file.write(piece)
+            except OSError:
+                require_memory(file.tell(), f"{scratch_folder()} lacks room for this pipe, and holding it")
+                file.seek(0)
+                shutil.copyfileobj(file, held)
+                held.write(piece)
+                return None
+            piece = piece[count:] or pipe.read(HELD_PIPE_BYTES)
         on_failure.pop_all()
-    return file
+    return io.BufferedRandom(cast(io.RawIOBase, file))
 
 
 class _BoundedGzip(io.RawIOBase):

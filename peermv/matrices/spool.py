@@ -35,8 +35,17 @@ class SpooledRows(RowSource):
     ) -> None:
         self.shape, self.dtype, self.nnz = shape, values.dtype, len(values)
         self.stride, self.holds_integers = 1 if places is None else stride_for(shape[0]), holds_integers
-        self.prefix = prefix.window(0, len(prefix))
-        self._indices, self._values, self._places = indices, values, places
+        self._prefix, self._indices, self._values, self._places = prefix, indices, values, places
+
+    @cached_property
+    def prefix(self) -> Array:  # type: ignore[override]
+        return self._prefix.window(0, len(self._prefix))
+
+    def free(self) -> None:
+        for stored in self._prefix, self._indices, self._values, self._places:
+            if stored is not None:
+                stored.close()
+        vars(self).pop("prefix", None)
 
     def rows(self, picked: Selection) -> Csr:
         picked = picked if isinstance(picked, slice) else selection(picked)

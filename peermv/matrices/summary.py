@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from peermv.arrays import Array, Csr, Selection, count_of, csr_view, row_magnitudes
+from peermv.arrays import Array, Csr, csr_view, row_magnitudes
+from peermv.matrices.dask_rows import DaskRows
 from peermv.matrices.row_source import BLOCK_ENTRIES, RowsInMemory, RowSource
+from peermv.matrices.terms import Terms, add_into
 from peermv.scratch import each_stretch, put, stretches
 
 T = TypeVar("T")
-Terms: TypeAlias = tuple[Selection, Array]  # to be added into these places
 
 _SAMPLED_ROWS = 1000
 _ASYMMETRY = 1e-13  # of a row's magnitude; assembling a symmetric matrix leaves about this much
@@ -67,12 +68,14 @@ class MatrixSummary:
         """One pass over rows that are dear to come by."""
         probe, zeros = self._probe(), self.scratch.zeros
         magnitudes, diagonal = zeros(self.rows), zeros(self.rows, self.source.dtype)
-        product, transposed = zeros(self.rows, self.dtype), zeros(self.rows, self.dtype)
-        largest, bandwidth = 0.0, 0
-        operand = self.scratch.contiguous(probe, self.dtype)
-        for rows, found in self.source.each_block(_surveyed, by_rows=[probe], by_columns=[operand]):
+        is_on_dask = isinstance(self.source, DaskRows)  # whose workers add the terms up, in a pass of its own
+        transposed = self._summed(_transposed_terms, probe) if is_on_dask else zeros(self.rows, self.dtype)
+        product, largest, bandwidth = zeros(self.rows, self.dtype), 0.0, 0
+        operand, own = self.scratch.contiguous(probe, self.dtype), [] if is_on_dask else [probe]
+        for rows, found in self.source.each_block(_surveyed, by_rows=own, by_columns=[operand]):
             magnitudes[rows], diagonal[rows], product[rows], terms, its_largest, its_bandwidth = found
-            _add(transposed, *terms)
+            for part in terms:
+                add_into(transposed, *part)
             largest, bandwidth = max(largest, its_largest), max(bandwidth, its_bandwidth)
         self.row_magnitudes, self.diagonal = magnitudes, diagonal
         self.size, self.bandwidth = power_of_two(largest), bandwidth
@@ -248,22 +251,23 @@ class MatrixSummary:
 
     def _summed(self, of_block: Callable[..., Terms], y: Array) -> Array:
         whole: Array | None = None
-        for rows, (columns, terms) in self.source.each_block(of_block, by_rows=[y]):
-            if isinstance(columns, slice) and (count_of(rows), len(terms)) == self.shape:
+        is_one_block = isinstance(self.source, RowsInMemory) and self.source.block_end(0) == self.rows
+        for columns, terms in self.source.terms_of_blocks(of_block, y):
+            if is_one_block and isinstance(columns, slice) and len(terms) == self.shape[1]:
                 return terms
             if whole is None:
                 whole = self.scratch.zeros((self.shape[1], *terms.shape[1:]), terms.dtype)
-            _add(whole, columns, terms)
+            add_into(whole, columns, terms)
         assert whole is not None
         return whole
 
 
-def _surveyed(
-    rows: slice, block: Csr, own: Array, probe: Array
-) -> tuple[Array, Array, Array, Terms, float, int]:
+def _surveyed(rows: slice, block: Csr, *probes: Array) -> tuple[Array, Array, Array, list[Terms], float, int]:
+    """The last of `probes` goes by columns. One before it goes by rows, and gives terms."""
+    terms = [_transposed_terms(rows, block, own) for own in probes[:-1]]
     return (
-        *(row_magnitudes(block), _diagonal(rows, block), block @ probe),
-        *(_transposed_terms(rows, block, own), largest_part(block.data), _bandwidth(rows, block)),
+        *(row_magnitudes(block), _diagonal(rows, block), block @ probes[-1]),
+        *(terms, largest_part(block.data), _bandwidth(rows, block)),
     )
 
 
@@ -302,14 +306,6 @@ def _transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
 
 def _absolute_terms(rows: slice, block: Csr, y: Array) -> Terms:
     return _transposed_terms(rows, _absolute(block), y)
-
-
-@np.errstate(all="ignore")
-def _add(whole: Array, columns: Selection, terms: Array) -> None:
-    if isinstance(columns, slice):
-        whole[columns] += terms
-    else:
-        np.add.at(whole, columns, terms)
 
 
 def _absolute(block: Csr) -> Csr:

@@ -74,6 +74,12 @@ class Partition:
         partition.source = source
         return partition
 
+    def _forget_index_sets(self) -> None:
+        """They may rest on disk, and are worked out again on use."""
+        if self.source.scratch.on_disk:
+            for name in "owner", "column_owner", "fragment_rows", "fragment_columns", "ghosts":
+                vars(self).pop(name, None)
+
     @property
     def is_contiguous(self) -> bool:
         """Whether the fragments are ranges of rows, in order."""

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from peermv.kernels.cost import product_seconds
+from peermv.matrices.callers import current_caller
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -57,8 +58,10 @@ def _in_thread(function: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T
     """A daemon thread rather than a pool's, which would keep the process from exiting."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
+    caller = current_caller.get()
 
     def work() -> None:
+        current_caller.set(caller)
         try:
             future.set_result(function(*args))
         except BaseException as error:

@@ -1,11 +1,15 @@
 """`peermv.Rows`: a matrix that the user's function makes, one range at a time."""
 
+import asyncio
+import sqlite3
+import sys
 import threading
 import time
 import traceback
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import peermv
+from peermv.client.bridge import Bridge, LoopThread
 from peermv.matrices import function_rows, row_source, source_of
 
 A = peermv.load("diffusion2d:30")
@@ -258,3 +263,93 @@ def test_over_two_billion_entries_are_counted_and_cut(monkeypatch):
     monkeypatch.setattr(function_rows, "checksum", lambda _: 0)
     cut = peermv.partition(peermv.Rows((height, width), lambda *_: block, block_rows=64), 7, "contiguous")
     assert cut.loads.tolist() == [height * width // 7] * 7 and cut.loads.sum() > 2**31
+
+
+def test_an_empty_complex_block_leaves_a_small_matrix_real(monkeypatch):
+    monkeypatch.setattr(row_source, "SMALL_SIZE", 10_000)
+    dense = np.diag([0.0] * 64 + [1.0] * 36)
+    rows = peermv.Rows(dense.shape, lambda start, stop: dense[start:stop].astype(float if start else complex))
+    np.testing.assert_array_equal(source_of(rows, copy=True).whole().toarray(), dense, strict=True)
+
+
+@pytest.fixture(params=["local", "simulated"])
+def any_net(request, net):
+    if request.param == "local":
+        yield net
+    else:
+        with peermv.simulate(3) as network:
+            yield network
+
+
+@pytest.mark.parametrize("method", ["auto", "gfsnz"])
+def test_the_function_runs_on_the_callers_thread(any_net, method):
+    with closing(sqlite3.connect(":memory:")) as database:
+
+        def f(start, stop):
+            return database.execute("select 2.0").fetchone()[0] * A[start:stop]
+
+        rows = peermv.Rows(A.shape, f, block_rows=100)
+        with any_net.distribute(rows, method) as D:
+            D.update(rows)
+            np.testing.assert_allclose(D.solve(2 * A @ X, "cg", "jacobi", rtol=1e-11).x, X, atol=1e-7)
+
+
+@pytest.mark.parametrize("ending", [SystemExit, KeyboardInterrupt])
+def test_an_exit_during_an_upload_ends_only_that_call(any_net, ending):
+    stages = set()
+
+    def end(_):
+        raise ending
+
+    rows = failing(end, lambda: "Building" in stages)
+    with pytest.raises(ending):
+        any_net.distribute(rows, "contiguous", progress=lambda stage, _: stages.add(stage))
+    stages.clear()
+    np.testing.assert_allclose(any_net.distribute(rows) @ X, A @ X, atol=1e-12)
+
+
+def test_a_callback_may_use_the_network_and_the_function(any_net):
+    rows, found = peermv.Rows(A.shape, Recorder(A), block_rows=100), []
+
+    def progress(stage, _):
+        if stage != "Reading" and not found:
+            found.append(peermv.partition(rows, 2, "contiguous").volume)
+            found.append(any_net.distribute(rows, "contiguous") @ X)
+
+    np.testing.assert_allclose(
+        any_net.distribute(rows, "contiguous", progress=progress) @ X, A @ X, atol=1e-12
+    )
+    assert found[0] == 60
+    np.testing.assert_allclose(found[1], A @ X, atol=1e-12)
+
+
+def test_a_callback_may_close_the_network_that_waits_for_rows():
+    with peermv.simulate(2) as net, pytest.raises(peermv.Error, match="closed"):
+        net.distribute(
+            peermv.Rows(A.shape, Recorder(A)), progress=lambda stage, _: stage == "Building" and net.close()
+        )
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_call_fails_once_the_loops_thread_has_ended():
+    async def end_the_loop():
+        asyncio.get_running_loop().call_soon(sys.exit)
+        await asyncio.Event().wait()
+
+    with closing(Bridge(LoopThread())) as bridge:
+        for _ in range(2):
+            with pytest.raises(peermv.NetworkError, match="thread has ended"):
+                bridge.run(end_the_loop)
+
+
+def test_a_detached_jobs_rows_are_made_on_the_callers_thread():
+    threads = set()
+
+    def f(start, stop):
+        threads.add(threading.current_thread())
+        return A[start:stop]
+
+    with peermv.simulate(2) as net:
+        job = net.submit("multiply", peermv.Rows(A.shape, f, block_rows=100), x=X)
+        np.testing.assert_allclose(job.result(), A @ X, atol=1e-12)
+    assert threads == {threading.current_thread()}

@@ -1,5 +1,7 @@
 """Files that stream through the disk give what `load` gives, and what plain Python adds up."""
 
+import errno
+import io
 import os
 import random
 import signal
@@ -227,8 +229,52 @@ def test_memory_is_bounded(save, monkeypatch, skew):
 
 def test_room_is_checked_before_the_entries_are_read(save, all_is_large, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(20_000))
+    monkeypatch.setattr("peermv.matrices.limits.UNCHECKED_BYTES", 0)
+    monkeypatch.setattr("peermv.matrices.limits.available_memory_bytes", lambda: 1000)
     message = refusal(open_rows, save("a", matrix_market(LOWER) + "no entry\n"))
-    assert "with 700 entries needs about" in message and "TMPDIR" in message
+    assert "with 700 entries needs about" in message and "TMPDIR" in message and "enough memory" in message
+
+
+class SmallFile(io.BytesIO):
+    """On a disk that fills up."""
+
+    def write(self, data):
+        if self.tell() >= 500:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return super().write(data[: 500 - self.tell()])
+
+
+@pytest.mark.parametrize("lack", ["known", "found"])
+@pytest.mark.parametrize("form", ["Matrix Market", "gzip", "tar", "PETSc", "edges"])
+def test_a_file_is_loaded_whole_if_the_disk_lacks_room(save, all_is_large, monkeypatch, form, lack):
+    if lack == "known":
+        monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(0))
+    else:
+        monkeypatch.setattr("peermv.matrices.file_array.scratch_file", SmallFile)
+    entries = [*random_entries("even"), (0, 0, 1.0), (SIZE - 1, SIZE - 1, 1.0)]
+    expected, text, shares = added_up(entries, (SIZE, SIZE)), matrix_market(entries), []
+    contents = {
+        "Matrix Market": text,
+        "gzip": gzipped(text),
+        "tar": tar({"a/a.mtx": text}),
+        "PETSc": petsc(expected),
+        "edges": listing(entries, first=0),
+    }
+    source = open_rows(save("a", contents[form]), progress=shares.append)
+    np.testing.assert_allclose(source.whole().toarray(), expected.toarray(), atol=1e-14)
+    assert isinstance(source, RowsInMemory) and shares == sorted(shares) and shares[-1] == 1
+
+
+@on_linux
+def test_a_pipe_is_held_if_the_disk_fills_up(monkeypatch):
+    monkeypatch.setattr("peermv.matrices.sources.scratch_file", SmallFile)
+    monkeypatch.setattr("peermv.matrices.sources.HELD_PIPE_BYTES", 70)
+    entries, (reading, writing) = random_entries("in order", 60), os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write(matrix_market(entries))
+        pipe.close()
+        source = open_rows(f"/proc/self/fd/{reading}")
+    np.testing.assert_array_equal(source.whole().toarray(), added_up(entries, (SIZE, SIZE)).toarray())
 
 
 def in_a_process(script, path, folder):
@@ -242,10 +288,14 @@ def in_a_process(script, path, folder):
 def test_a_disk_that_fills_up(save, tmp_path):
     script = (
         "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n"
+        "print(open_rows(sys.argv[1]).shape)\n"
+        "from peermv.matrices import limits\n"
+        "limits.UNCHECKED_BYTES, limits.available_memory_bytes = 0, lambda: 1000\n"
         "try: open_rows(sys.argv[1])\n"
         "except ValueError as error: print(error)"
     )
     with in_a_process(script, save("a", matrix_market(LOWER)), tmp_path) as process:
+        assert process.stdout.readline() == f"{SIZE, SIZE}\n"
         assert f"Can't write a scratch file in {tmp_path}: File too large. Make room" in process.stdout.read()
 
 

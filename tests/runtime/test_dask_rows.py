@@ -1,6 +1,7 @@
 """`peermv.Rows.from_dask`, on a cluster of real processes whose scheduler is in this one."""
 
 import os
+import pickle
 import signal
 import time
 import traceback
@@ -11,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 import peermv
-from peermv.matrices import dask_rows, source_of
+from peermv.matrices import dask_rows, dask_tasks, source_of
 from peermv.matrices.dask_tasks import StagedRows
 from peermv.matrices.summary import MatrixSummary
 
@@ -125,6 +126,46 @@ def test_blocks_stay_where_they_are_and_the_submitter_moves_few_bytes(client, ne
         pids, ids = client.run(os.getpid), {peer.pid: peer.id for peer in net.peers}
         assert D._job.deployment.holders == [ids[pids[worker]] for worker in order]
         np.testing.assert_allclose(D @ np.ones(20000), matrix.sum(axis=1), atol=1e-11)
+
+
+@pytest.mark.parametrize("offsets", [[0, 1], [-150, 0, 150], [0, 700, 1500, 2900], [0, 2**20]])
+def test_about_one_vector_of_terms_reaches_the_submitter(client, monkeypatch, offsets):
+    monkeypatch.setattr(dask_rows, "_PIECE_ROWS", 500)
+    rng, width, sizes = np.random.default_rng(0), max(4000, 2 * offsets[-1] * (offsets[-1] > 4000)), []
+    columns = (np.arange(4000)[:, None] + offsets) % width
+    pointers = len(offsets) * np.arange(4001)
+    matrix = sp.csr_array((rng.random(columns.size), columns.ravel(), pointers), (4000, width))
+    blocks = [client.submit(sp.csr_array, matrix[at : at + 2000], pure=False) for at in (0, 2000)]
+    source, y = source_of(peermv.Rows.from_dask(blocks), copy=True, for_peers=False), rng.random(4000)
+    result = source._result
+
+    def measured(*arguments):
+        sizes.append(len(pickle.dumps(found := result(*arguments))))
+        return found
+
+    monkeypatch.setattr(source, "_result", measured)
+    np.testing.assert_allclose(MatrixSummary(source).adjoint_product(y), matrix.T @ y, atol=1e-12)
+    assert sum(sizes) < 1.4 * 8 * min(width, 2 * matrix.nnz) and max(sizes) < 16 * 1600
+    assert source._futures == set(source._stored.values())
+    source.close()
+
+
+def test_a_piece_gets_only_the_stretches_that_it_reads(client, monkeypatch):
+    monkeypatch.setattr(dask_rows, "_PIECE_ROWS", 100)
+    matrix, counts = sp.lil_array(sp.eye_array(900)), []
+    matrix[:, -1] = 2
+    source = source_of(peermv.Rows.from_dask(delayed(matrix, bounds=[0, 900])), copy=True, for_peers=False)
+    submit = source._submit
+
+    def counted(task, *needed):
+        if task.func is dask_tasks.applied:
+            counts.append(len(needed) - 1)
+        return submit(task, *needed)
+
+    monkeypatch.setattr(source, "_submit", counted)
+    np.testing.assert_allclose(MatrixSummary(source).product(X), matrix @ X, atol=1e-12)
+    assert counts == [2] * 6 + [0] * 3
+    source.close()
 
 
 def test_nothing_stays_on_the_cluster(client, net):

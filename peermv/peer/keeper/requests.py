@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from peermv.errors import Error
+from peermv.matrices.callers import Caller, current_caller
 from peermv.peer.job_registry import JobRegistry
 from peermv.peer.keeper.intake import Intake
 from peermv.peer.keeper.service import KeeperService
@@ -26,7 +27,7 @@ class DetachedRequests:
     ) -> None:
         self._keeper, self._intake = keeper, keeper and Intake(keeper, registry)
         self._memory_bytes, self._machine, self._takes_code = memory_bytes, machine, takes_code
-        self._offered: dict[str, tuple[Fetch, list[Exception]]] = {}
+        self._offered: dict[str, tuple[Fetch, list[Exception], Caller | None]] = {}
 
     def resume(self) -> None:
         """Go on with the stored jobs. Call it once the peer has joined its network."""
@@ -40,7 +41,7 @@ class DetachedRequests:
     @contextmanager
     def offering(self, job: str, fetch: Fetch) -> Iterator[list[Exception]]:
         """Let a keeper read the job that is being submitted. Yields the errors that its source raises."""
-        self._offered[job] = fetch, []
+        self._offered[job] = fetch, [], current_caller.get()
         try:
             yield self._offered[job][1]
         finally:
@@ -71,9 +72,12 @@ class DetachedRequests:
     async def read(self, _: PeerId, request: Read) -> FilePiece | Failure:
         if request.job not in self._offered:
             return await self._intake.read(request) if self._intake else Failure("no job")
-        fetch, errors = self._offered[request.job]
+        fetch, errors, caller = self._offered[request.job]
+        before = current_caller.set(caller)  # this task isn't part of the call that offers the job
         try:
             return FilePiece(await fetch(request.file, request.offset))
         except (Error, KeyError, MemoryError, OSError) as error:
             errors.append(error)
             return Failure("input", str(error))
+        finally:
+            current_caller.reset(before)
