@@ -27,8 +27,12 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-install test-docker test-netns: test-%: dev
+test-install test-docker: test-%: dev
 	$(BIN)/pytest -m $*
+
+# These mostly wait for timeouts, each in namespaces of its own.
+test-netns: dev
+	$(BIN)/pytest -m netns --numprocesses 3 --dist loadfile tests/netns
 
 dev: $(VENV)/has-dev-tools
 

@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -17,7 +18,7 @@ from peermv.errors import InputError
 from peermv.matrices.canonical import floating_type
 from peermv.matrices.loading import open_variables
 from peermv.matrices.long_vectors import down_the_columns, first_row_not_finite, scratch_for
-from peermv.matrices.sources import Progress, Source, opened
+from peermv.matrices.sources import Progress, Source, opened, spooled_or_held
 from peermv.scratch import count_touched, each_stretch
 from peermv.spreadsheets import as_cell_text
 
@@ -53,7 +54,7 @@ def _read_checked(
 ) -> Array:
     name = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
     with opened(name, progress, may_spool=may_spool) as source:
-        array = _read(source)
+        array = spooled_or_held(source, partial(_read, source))
         if array.ndim not in (1, 2):
             raise InputError(f"Expected a vector or a 2-D block of vectors, but it has shape {array.shape}.")
         dtype = array.dtype if array.dtype.kind in "iu" else floating_type(array.dtype)

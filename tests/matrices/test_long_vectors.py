@@ -3,6 +3,7 @@
 import mmap
 import os
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,3 +104,10 @@ def test_stretches_join_up(tmp_path, name, read, x):
     write_labelled(tmp_path / name, 2 * x, Label(1, 2))
     np.testing.assert_array_equal(read(tmp_path / name).squeeze(), 2 * x)
     assert read_label(tmp_path / name) == Label(1, 2)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_long_vectors_are_held_if_the_disk_lacks_room(save, monkeypatch, name):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    contents, expected = FILES[name]
+    np.testing.assert_array_equal(open_vectors(save(name, contents), rows=200), expected)
