@@ -17,6 +17,7 @@ from peermv.client.collection import raise_failure
 from peermv.client.vector_files import opened_if_named
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.coordinator.worker_pool import PATIENCE_S
+from peermv.drivers.eigen import DEFAULT_PAIRS
 from peermv.drivers.kinds import check_arguments
 from peermv.drivers.own import stored_run
 from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
@@ -75,7 +76,7 @@ async def submit_detached(node: Node, setting: Setting, order: Order) -> Kept:
     manifest = Manifest(
         *(f"{node.world.rng.getrandbits(48):012x}", node.settings.owner, order.kind, order.source.shape[0]),
         inputs=packed.files,
-        result_bytes=_result_bytes(order.source, arguments),
+        result_bytes=_result_bytes(order, arguments) + packed.files[0].size_bytes,  # which has the notes
     )
     _require_disk(manifest, members)
     with node.detached.offering(manifest.id, fetch_packed(node.world.compute, packed)) as errors:
@@ -152,11 +153,13 @@ def _storable(options: JobOptions, source: RowSource, peers: int) -> JobOptions:
     return dataclasses.replace(options, method=owners, fragments=count)
 
 
-def _result_bytes(source: RowSource, arguments: Mapping[str, Any]) -> int:
+def _result_bytes(order: Order, arguments: Mapping[str, Any]) -> int:
     """About as many vectors come out as go in, or as `k` asks for."""
-    given = [*arguments.values(), *arguments.get("state", {}).get("vectors", {}).values()]
-    arrays = [one for one in given if isinstance(one, np.ndarray)]
-    columns = max(arguments.get("k") or 1, *(math.prod(one.shape[1:]) for one in arrays), 1)
+    source, state = order.source, list(arguments.get("state", {}).get("vectors", {}).values())
+    arrays = [one for one in (*arguments.values(), *state) if isinstance(one, np.ndarray)]
+    widths = [math.prod(one.shape[1:]) for one in arrays]
+    pairs = (arguments.get("k") or DEFAULT_PAIRS) if order.kind == "eigen" else 1
+    columns = sum(widths) if state else max([pairs, *widths])
     itemsize = np.result_type(np.float64, source.dtype, *(one.dtype for one in arrays)).itemsize
     return int(columns * max(source.shape) * itemsize) + REPORT_BYTES
 

@@ -393,3 +393,26 @@ def test_of_two_copies_in_a_shared_store_the_better_stays(own):
             assert [path.name for path in files(net, 1, job)] == ["job.json"] and job.state == "cancelled"
         else:
             np.testing.assert_allclose(job.result().x, X, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["eigen", "run", "pagerank"])
+def test_the_room_that_is_set_aside_holds_the_result(monkeypatch, kind):
+    n, submitted = 3000, []
+    monkeypatch.setattr(submission, "_require_disk", lambda manifest, _: submitted.append(manifest))
+    state = {"x": np.zeros(n), "b": np.ones(n), "steps": 0, "more": np.arange(float(n))}
+    arguments = {
+        "eigen": {"maxiter": 2},
+        "run": {"function": doubling, "state": state},
+        "pagerank": {},
+    }[kind]
+    notes = {"nodes": np.array([f"node {at}" for at in range(n)], object)} if kind == "pagerank" else {}
+    with peermv.simulate(1) as net:
+        job = net._submit(kind, scipy.sparse.diags_array(np.arange(1.0, n + 1)), arguments, notes)
+        kept = net._cluster.nodes[1].keeper.jobs[job.id]
+        job.result()
+        assert 8 * n < sum(file.size_bytes for file in kept.manifest.result) <= submitted[0].result_bytes
+
+
+async def doubling(A, state):
+    state["x"] += 2
+    yield

@@ -18,7 +18,7 @@ from peermv.solvers import WHICH
 from peermv.solvers.monitor import CONVERGED
 from peermv.solvers.ritz import MAX_EIGENPAIRS, Which
 
-_DEFAULT_PAIRS = 3
+DEFAULT_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ async def eigen(
     if not 1e-300 < norm < 1e300:
         raise InputError(f"The matrix's norm, {norm:.3g}, is too near the limits of doubles. Scale it first.")
     hermitian = await runs.compute(5, lambda: summary.nearly_hermitian)
-    k = min(_DEFAULT_PAIRS if hermitian else 1, rows) if k is None else whole_number("k", k, least=1)
+    k = min(DEFAULT_PAIRS if hermitian else 1, rows) if k is None else whole_number("k", k, least=1)
     if k > min(rows, MAX_EIGENPAIRS):
         raise InputError(f"k can be at most {min(rows, MAX_EIGENPAIRS)} for this matrix, and it is {k}.")
     if not hermitian and k > 1:
