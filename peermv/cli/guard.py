@@ -8,6 +8,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -73,7 +74,9 @@ def refuse_overwriting(outputs: Sequence[Use], inputs: Iterable[Use]) -> None:
     """The user's own token counts as an input of every command."""
     from peermv.protocol.token import default_token_file
 
-    inputs = [*inputs, Use("the token", default_token_file())]
+    inputs = list(inputs)
+    with suppress(RuntimeError):  # a user without a home has none
+        inputs.append(Use("the token", default_token_file()))
     for number, output in enumerate(outputs):
         for kind, others in (("input", inputs), ("output", outputs[:number])):
             for other in others:

@@ -97,7 +97,8 @@ def peer(
     allowed, timeout_s = AllowedCode(modules), seconds(timeout, "--timeout")
     disk_bytes = None if disk is None else 0 if disk.strip() == "0" else int(parse_bytes(disk, "--disk"))
     token = find_token(token_file, create=not members)
-    storage = None if disk_bytes == 0 else Storage(Store(store_folder(store, token), disk_bytes))
+    folder = None if disk_bytes == 0 else store_folder(store, token)
+    storage = None if folder is None else Storage(Store(folder, disk_bytes))
     offer = Offer(True, threads, memory_bytes, allowed, storage)
 
     def on_ready(node: "Node") -> None:
@@ -110,6 +111,10 @@ def peer(
             )
         if storage:
             log.info("it keeps detached jobs in %s", storage.store.path)
+        elif disk_bytes != 0:
+            log.warning(
+                "it keeps no detached jobs, since it can't write the user's folder for data; give --store"
+            )
         log.info("peer %s is ready on %s; other members: %d", node.id, address, len(node.membership.others()))
 
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)

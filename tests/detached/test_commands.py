@@ -131,3 +131,14 @@ def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path):
     np.save(tmp_path / "x.npy", b)
     report("result", job, "--out", tmp_path / "x.npy", *join)
     np.testing.assert_allclose(A @ np.load(tmp_path / "x.npy"), b, atol=1e-6)
+
+
+def test_a_peer_that_cannot_make_its_default_store_works_and_keeps_nothing(peers, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "file"))  # modes wouldn't stop root
+    homeless = peers.start()
+    peers.ready(homeless, peers.start("--join", homeless.address, "--store", tmp_path / "store"))
+    assert "keeps no detached jobs" in homeless.log.read_text()
+    with peermv.join(homeless.address, wait=2, work=False) as net:
+        job = net.submit("multiply", np.diag([2.0, 3.0]), x=[1, 1], method="contiguous")
+        assert (job.result().tolist(), job.copies, job.report()["peers"]) == ([2, 3], 1, 2)

@@ -207,3 +207,11 @@ def test_a_store_of_format_1_opens_and_its_jobs_go_on():
         for job in (DONE, UNFINISHED):
             np.testing.assert_allclose(net.job(job).result().x, expected, atol=1e-6)
         assert math.isclose(net.job(GENERATED).result().values[0], 4 + 4 * math.cos(math.pi / 5))
+
+
+def test_a_user_without_a_home_has_no_default_store(monkeypatch):
+    def no_home(_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr("platformdirs.user_data_path", no_home)
+    assert store_folder(None, Token.generate()) is None

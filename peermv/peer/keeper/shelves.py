@@ -32,10 +32,10 @@ class Shelf:
         os.close(self._lock)
 
 
-def store_folder(named: Path | None, token: Token) -> Path:
-    """By default each token has its own, so that a peer never takes one network's jobs to another."""
+def store_folder(named: Path | None, token: Token) -> Path | None:
+    """None if no folder is named, and the user has no home that can be written."""
     if named is None:
-        return platformdirs.user_data_path("peermv") / "stores" / token.derive("store").hex()[:16]
+        return _default_folder(token)
     folder = named.expanduser().absolute()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,6 +45,16 @@ def store_folder(named: Path | None, token: Token) -> Path:
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         raise InputError(f"Can't keep jobs in {named}: it is read-only. Give --store another folder.")
     return folder
+
+
+def _default_folder(token: Token) -> Path | None:
+    """Each token has its own, so that a peer never takes jobs to the holders of another."""
+    try:
+        folder = platformdirs.user_data_path("peermv") / "stores" / token.derive("store").hex()[:16]
+    except RuntimeError:  # no home
+        return None
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)))  # unlike Path's, it never raises
+    return folder if nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK | os.X_OK) else None
 
 
 def job_folders(shelf: Path) -> list[Path]:
