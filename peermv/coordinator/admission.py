@@ -156,4 +156,6 @@ def _with_siblings(shortage: ShortageError, line: WaitingLine) -> ShortageError:
     if not line.siblings_bytes:
         return shortage
     held = format_bytes(line.siblings_bytes)
-    return type(shortage)(f"{shortage} This program's other matrices hold {held}: closing one may be enough.")
+    return type(shortage)(
+        f"{shortage} This program's other matrices hold {held}, which closing them would free."
+    )

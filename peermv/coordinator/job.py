@@ -140,6 +140,8 @@ class Job:
             self._metrics.note("partition", started_s)
             sending_since_s = self.world.clock()
             if on_stage is not None:
+                if source.is_uploaded and source.scratch.on_disk:
+                    on_stage("Uploading", 0.0)
                 on_stage("Building", 0.0)
             self.deployment.on_stage = on_stage
             await self.deployment.ready()
