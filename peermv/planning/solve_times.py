@@ -122,6 +122,12 @@ class SolveTimes:
         solve_s = 2 * forecast.apply_s / self._speed + 12 * self._prediction.reduction_s
         return build_s / self._circumstances.columns + solve_s
 
+    def widen(self, cross_section: float) -> None:
+        """The mesh is this wide, and the cut only passes through a neck of it."""
+        self.cross_section = cross_section
+        for stale in ("_shape", "_margin"):
+            vars(self).pop(stale, None)
+
     def point_iterations(self, width: float) -> float:
         """With a point preconditioner, on a mesh that is `width` rows across."""
         return min(max(_MIN_ITERATIONS, 2 * self.summary.rows / width), self._dominant_iterations)

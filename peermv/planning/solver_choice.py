@@ -7,8 +7,10 @@ fragments after a point preconditioner, and then exact factors of the whole matr
 
 import math
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from peermv.checks import AUTO
+from peermv.matrices.summary import MatrixSummary
 from peermv.planning.attempts import DIRECT, Attempt, suited_solvers
 from peermv.planning.solve_times import SolveTimes
 from peermv.preconditioners import PRECONDITIONERS, preconditioner_named
@@ -21,11 +23,14 @@ _WEAK_DIAGONAL = 0.1  # of a row's magnitude
 _REFINEMENTS = 10  # the cycle of GMRES, and the patience, with exact factors
 _QUICKLY_ORDERED_ENTRIES = 500_000
 _FRONT_OVER_CUT = 2  # a front of a breadth-first search is about this much wider than the best cut
+_NARROW_CUT = 1.5  # times narrower than the band, or than the front promises, it may be a neck
 _WITHIN_REACH = 4  # times an iteration's guessed time, which it may well take
 _WORTH_A_DETOUR = 0.5  # of the time of exact factors, for a second attempt that may fail too
 _QUICKER_THAN_MATCHING_S = 0.3
+_FACTORING_FRAGMENTS = ("block", "schwarz")
 _LEAST_ALLOWANCE = 20
 _TWO_LEVEL_PATIENCE = 100
+_front_widths: WeakKeyDictionary[MatrixSummary, float] = WeakKeyDictionary()  # later solves ask again
 
 
 def _is_point(attempt: Attempt) -> bool:
@@ -40,6 +45,8 @@ class SolverChoice:
         self.factors_at_once = False  # the attempts start with exact factors that take next to no time
 
     def attempts(self, solver: str, preconditioner: str) -> list[Attempt]:
+        if preconditioner == AUTO:
+            self._confirm_cut(None if solver == AUTO else [solver])
         if solver != AUTO:
             attempts = self._ranked([solver], preconditioner)
             if self._may_factor(preconditioner) and not solver_named(solver).symmetric:
@@ -102,6 +109,24 @@ class SolverChoice:
     def _may_factor(self, preconditioner: str) -> bool:
         return preconditioner == AUTO and self._times.exchange == "direct"
 
+    def _confirm_cut(self, solvers: list[str] | None) -> None:
+        """A cut through a neck makes all factors look small. Before any would come early, this checks it."""
+        times, summary, cut = self._times, self._summary, self._times.cross_section
+        if not summary.source.fits_whole or summary.bandwidth <= _NARROW_CUT * cut:
+            return
+        ranked = self._ranked(solvers, AUTO, symmetric=summary.maybe_definite)
+        strong = next(one for one in ranked if not _is_point(one))
+        is_direct_early = times.direct_s(cut, cut) < _WITHIN_REACH * self._total_s(ranked[0])
+        if is_direct_early or strong.preconditioner in _FACTORING_FRAGMENTS:
+            separator = self._front_width() / _FRONT_OVER_CUT
+            if separator > _NARROW_CUT * cut:
+                times.widen(min(separator, summary.bandwidth))
+
+    def _front_width(self) -> float:
+        if self._summary not in _front_widths:
+            _front_widths[self._summary] = front_width(self._summary.source.whole())
+        return _front_widths[self._summary]
+
     def _repays_ordering(self, leader: Attempt) -> bool:
         """Whether exact factors could win if the cut is wide only because of how the rows are numbered."""
         times, width = self._times, self._times.cross_section
@@ -109,11 +134,13 @@ class SolverChoice:
         return hoped_s < min(_WITHIN_REACH * self._total_s(leader), times.direct_s(width, width) / 2)
 
     def _with_direct(self, attempts: list[Attempt], is_ordered: bool, slowdown: float = 1) -> list[Attempt]:
-        """With exact factors at their place. Their size is told from a banded order, or else from the cut."""
+        """With exact factors at their place. Their size is told from a banded order, or from the cut."""
         times, source = self._times, self._summary.source
         width = separator = times.cross_section
-        if is_ordered and source.fits_whole:
-            width = front_width(source.whole())
+        if not source.fits_whole:  # nothing has confirmed the cut, and the band is a safe bound
+            width = separator = max(1, self._summary.bandwidth)
+        elif is_ordered:
+            width = self._front_width()
             separator = width / _FRONT_OVER_CUT
         direct_s = times.direct_s(width, separator)
         leaders = attempts[: 1 + next(place for place, one in enumerate(attempts) if not one.allowance)]

@@ -12,6 +12,7 @@ import peermv
 from peermv.links import parse_network
 from peermv.matrices.summary import MatrixSummary
 from peermv.planning import plan_fragments
+from peermv.planning.attempts import Attempt
 from peermv.planning.solve_times import Circumstances, SolveTimes
 from peermv.planning.solver_choice import SolverChoice
 from tests.solvers.problems import laplacian_1d
@@ -85,3 +86,41 @@ def test_a_heavy_imaginary_diagonal_is_not_taken_for_a_problem_of_waves():
     cut = peermv.partition(A, 2, "contiguous")
     choice = SolverChoice(SolveTimes(MatrixSummary(cut.source), cut, parse_network("lan"), "direct"))
     assert choice.attempts("auto", "auto")[0].preconditioner == "none"
+
+
+def joined(part, count):
+    """Copies of it in a row, with one edge from each to the next."""
+    rows = part.shape[0]
+    ends = rows * np.arange(1, count)
+    edges = sp.eye_array(count * rows, format="csr")
+    edges = edges[ends - 1] - edges[ends]
+    return sp.csr_array(sp.block_diag([part] * count) + edges.T @ edges)
+
+
+@pytest.mark.parametrize("peers", [2, 6])
+@pytest.mark.parametrize("solver", ["auto", "gmres"])
+def test_a_cut_through_narrow_necks_does_not_make_solids_cheap_to_factor(peers, solver):
+    cut = peermv.partition(joined(peermv.load("poisson3d:26"), peers), peers, "contiguous")
+    assert cut.volume < 4 * peers
+    warm = Circumstances(loading_share=0)
+    times = SolveTimes(MatrixSummary(cut.source), cut, parse_network("lan"), "direct", None, warm)
+    assert SolverChoice(times).attempts(solver, "auto")[0].preconditioner in ("jacobi", "amg")
+    assert 26**2 / 2 < times.cross_section < 26**2 * 2
+
+
+def test_the_cut_of_a_matrix_that_cannot_be_ordered_is_not_trusted_for_exact_factors(monkeypatch):
+    cut = peermv.partition(joined(peermv.load("poisson3d:26"), 2), 2, "contiguous")
+    monkeypatch.setattr(type(cut.source), "fits_whole", False)
+    times = SolveTimes(MatrixSummary(cut.source), cut, parse_network("lan"), "direct")
+    assert SolverChoice(times).attempts("auto", "auto")[0].preconditioner in ("jacobi", "amg")
+
+
+def test_outweighed_rows_triple_the_expected_iterations():
+    diagonals = [np.full(800, 2.0), np.where(np.arange(800) % 4, 2.0, 0.4)]
+    shares, iterations = [], []
+    for diagonal in diagonals:
+        cut = peermv.partition(laplacian_1d(800) + sp.diags_array(diagonal - 2), 2, "contiguous")
+        times = SolveTimes(MatrixSummary(cut.source), cut, DISTANT, "direct")
+        shares.append(times.summary.outweighed_rows)
+        iterations.append(times.of(Attempt("cg", "jacobi")).iterations)
+    assert shares == [0, 0.25] and iterations[1] == 3 * iterations[0]
