@@ -19,7 +19,14 @@ from peermv.preconditioners.amg import coarsening, hierarchy
 from peermv.preconditioners.descriptor import Demands, PreconditionerError
 from tests.linalg.ranks import Spread
 from tests.solvers.holders import MemoryRunner
-from tests.solvers.problems import convection, graph_laplacian, hermitian, random_b, true_residual, truss
+from tests.solvers.problems import (
+    convection,
+    graph_laplacian,
+    hermitian,
+    random_b,
+    true_residual,
+    truss,
+)
 
 
 def gauged(matrix):
@@ -33,6 +40,24 @@ def in_units(matrix, units=None):
     random = 10 ** np.random.default_rng(0).uniform(-1, 1, matrix.shape[0])
     scaling = sp.diags_array(random if units is None else units)
     return sp.csr_array(scaling @ matrix @ scaling)
+
+
+def in_row_units(matrix):
+    return sp.csr_array(matrix * 10 ** np.random.default_rng(0).uniform(-1, 1, (matrix.shape[0], 1)))
+
+
+def penalized(matrix, rows):
+    is_fixed = np.random.default_rng(0).permutation(matrix.shape[0]) < rows
+    return sp.csr_array(matrix + sp.diags_array(1e10 * is_fixed))
+
+
+def slanted(side):
+    """Linear elements for diffusion along a line that crosses the mesh, so some couplings are positive."""
+    step, same = sp.eye_array(side + 1, side, k=-1), sp.eye_array(side + 1, side)
+    along = [sp.kron(one, same - step) for one in (same, step)]
+    across = [sp.kron(same - step, one) for one in (step, same)]
+    slopes = [0.87 * first - 0.5 * second for first, second in zip(along, across, strict=True)]
+    return sp.csr_array(sum(one.T @ one for one in slopes) + 2e-3 * load(f"poisson2d:{side}"))
 
 
 def with_coefficients(side, along, across):
@@ -76,6 +101,7 @@ KINDS = {
     "components": (lambda: sp.block_diag([graph_laplacian(side) for side in (50, 1, 2, 3, 30)]), 30),
     "breeze": (lambda: windy(80, 0.3), 25),
     "gale": (lambda: windy(80, 3.0), 45),
+    "gale, with an outflow boundary that outweighs the diagonal": (lambda: windy(60, 3.1), 45),
     "complex unsymmetric": (lambda: (1 + 2j) * convection(60, 0.02), 35),
 }
 
@@ -91,6 +117,48 @@ async def test_few_iterations_on_every_kind_of_problem(kind, ranks, monkeypatch)
     result = await solve(runner, b, solver=solver, preconditioner="amg")
     assert result.converged and true_residual(runner.matrix, b, result.x) <= 1e-8
     assert result.iterations <= most
+
+
+DISGUISES = {
+    "a corner with positive couplings, in units": (
+        lambda: in_units(load("poisson2d:60"), np.r_[-1.0, np.ones(3599)]),
+        in_units,
+    ),
+    "positive couplings, as complex": (lambda: slanted(60), lambda A: A * (1 + 0j)),
+    "gale, as complex": (lambda: windy(60, 3.0), lambda A: A * (2 - 1j)),
+    "gale, oscillating": (lambda: windy(60, 3.0), lambda A: A + 0.05j * sp.eye_array(3600)),
+    "scaled rows": (lambda: load("poisson2d:60"), in_row_units),
+    "scaled columns": (lambda: load("poisson2d:60"), lambda A: in_row_units(A).T),
+}
+
+
+@pytest.mark.parametrize("kind", DISGUISES)
+async def test_a_problem_in_disguise_takes_about_as_many_iterations(kind):
+    make, disguise = DISGUISES[kind]
+    b, iterations = random_b(plain := make()), []
+    for matrix in (plain, disguise(plain)):
+        result = await solve(MemoryRunner(matrix, 3), b, solver="gmres", preconditioner="amg", maxiter=100)
+        assert true_residual(matrix, b, result.x) <= 1e-8
+        iterations.append(result.iterations)
+    assert iterations[1] <= 1.5 * iterations[0]
+
+
+@pytest.mark.parametrize("preconditioner", ["amg", "schwarz"])
+@pytest.mark.parametrize(("rows", "is_rebuilt"), [(2, False), (25, True)])
+def test_a_gross_update_of_more_than_a_few_rows_gets_a_fresh_build(preconditioner, rows, is_rebuilt):
+    matrix = load("poisson2d:50")
+    b, found = random_b(matrix), []
+    with peermv.simulate(2, "latency=20ms") as net:
+        updated = net.distribute(penalized(matrix, rows), "contiguous", "csr")
+        updated.solve(b, "gmres", preconditioner, maxiter=1)
+        updated.update(matrix)
+        for D in (updated, net.distribute(matrix, "contiguous", "csr")):
+            found.append(
+                (D.solve(b, "gmres", preconditioner).iterations, D.report()["preconditioner_seconds"])
+            )
+    (iterations, build_s), (fresh_iterations, fresh_s) = found
+    assert (build_s > 0.95 * fresh_s) == is_rebuilt
+    assert iterations == fresh_iterations or not is_rebuilt
 
 
 @pytest.mark.parametrize("ranks", [1, 4])

@@ -1,5 +1,6 @@
 """Algebraic multigrid by smoothed aggregation, built and applied on the peers."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from peermv.kernels.cost import NUMBA_LOAD_S, product_seconds
 from peermv.linalg import LocalOperator
 from peermv.linalg.rank_matrix import RankMatrix
 from peermv.linalg.sparse_rows import MOST_ENTRIES, TooManyEntriesError
+from peermv.preconditioners.amg.balancing import balance_rows
 from peermv.preconditioners.amg.cycle import SmoothedLevel
 from peermv.preconditioners.amg.hierarchy import Hierarchy
 from peermv.preconditioners.amg.rescaling import rescale
@@ -33,7 +35,7 @@ class Multigrid(Preconditioner):
 
     def __init__(self, hierarchy: Hierarchy, row_factors: Array | None, column_factors: Array | None) -> None:
         self.hierarchy, self._row_factors, self._column_factors = hierarchy, row_factors, column_factors
-        self.nbytes = sum(level.nbytes for level in hierarchy.levels)
+        self.nbytes = sum(level.nbytes for level in hierarchy.levels) + np.asarray(hierarchy.drift).nbytes
         self.nbytes += sum(one.nbytes for one in (row_factors, column_factors) if one is not None)
 
     async def apply(self, r: Array, out: Array) -> None:
@@ -58,6 +60,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     turns = await A.processor.run_slow(matrix.seconds(1), _turn_rows, matrix, demands.symmetric)
     modes = await finest_modes(A, demands.modes)
     units = None if modes else await rescale(matrix)
+    balance = None if modes or demands.symmetric else await balance_rows(matrix)
     hierarchy = Hierarchy(demands, min(most_entries, _MOST_GROWTH * max(nnz, 10**6)))
     earlier = demands.earlier.hierarchy if isinstance(demands.earlier, Multigrid) else None
     is_kept = earlier is not None and earlier.dtype == matrix.rows.values.dtype
@@ -71,7 +74,8 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
         ) from None
     if isinstance(finest := hierarchy.levels[0], SmoothedLevel):
         await A.processor.run_slow(0.0, finest.compile)
-    return Multigrid(hierarchy, turns if units is None else units if turns is None else turns * units, units)
+    row_factors = [one for one in (turns, units, balance) if one is not None]
+    return Multigrid(hierarchy, reduce(np.multiply, row_factors) if row_factors else None, units)
 
 
 def _turn_rows(matrix: RankMatrix, symmetric: bool) -> Array | None:

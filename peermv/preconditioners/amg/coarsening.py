@@ -94,7 +94,7 @@ async def coarsen(
 ) -> tuple[Coarsening, SparseRows]:
     """It also gives P by rows. `counts` has each rank's width of `tentative`.
 
-    With `mirrored` values, R is smoothed by Aᵀ.
+    With `mirrored` values, R is smoothed by Aᴴ.
     """
     rank = A.communicator.rank
     owner = rank - rank % span
@@ -103,7 +103,9 @@ async def coarsen(
 
     def smooth() -> list[SparseRows]:
         radius = None if tentative.coarse_modes is None else spectral_radius(A.rows, scale)
-        pairs = [(A.rows.values, lumps)] + ([] if mirrored is None else [(mirrored, mirrored)])
+        pairs = [(A.rows.values, lumps)] + (
+            [] if mirrored is None else [(mirrored, np.ascontiguousarray(mirrored.real))]
+        )
         return [
             smoothed(A.rows._replace(values=values), weak, tentative.is_strong, extended, len(ids), radius)
             for values, weak in pairs

@@ -42,10 +42,13 @@ class Splitting:
     def nbytes(self) -> int:
         return self.inverse.nbytes + self.lower.nbytes + self.upper.nbytes
 
-    def change_from(self, other: "Splitting") -> float:
-        """The mean over the rows of how much their entries differ, relative to the diagonal."""
-        pairs = [(self.lower.values, other.lower.values), (self.upper.values, other.upper.values)]
-        return sum(float(np.abs(own - others).sum()) for own, others in pairs) / max(1, len(self.inverse))
+    def change_from(self, other: "Splitting") -> Array:
+        """For each row, how much its entries differ in all, relative to the diagonal."""
+        changes = np.zeros(len(self.inverse), np.float32)
+        for own, others in ((self.lower, other.lower), (self.upper, other.upper)):
+            filled = np.flatnonzero(np.diff(own.starts))
+            changes[filled] += np.add.reduceat(np.abs(own.values - others.values), own.starts[filled])
+        return changes
 
 
 @kernel(fastmath={"contract"}, error_model="numpy")

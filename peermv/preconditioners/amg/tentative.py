@@ -60,15 +60,20 @@ async def finest_modes(A: LocalOperator, given: Array | None) -> Modes | None:
     return Modes(np.ascontiguousarray(vectors, dtype), ids // size)
 
 
-def of_constants(rows: SparseRows, couplings: Array, scale: Array, threshold: float) -> Tentative:
-    """For a complex matrix the constant turns with the phase of each coupling."""
+def of_constants(
+    rows: SparseRows, couplings: Array, mirrored: Array | None, scale: Array, threshold: float
+) -> Tentative:
+    """For a complex matrix the constant turns with the phase of each coupling, or of its Hermitian part."""
     count, of_row, parent, is_strong = aggregate(rows._replace(values=couplings), scale, threshold)
     is_member = of_row >= 0
     values = np.ones(rows.height, single(rows.values.dtype))
     if values.dtype.kind == "c":
         row_of_entry = rows.row_of_each_entry()
         to_parent = (rows.columns == parent[row_of_entry]) & (rows.columns != row_of_entry) & (couplings < 0)
-        values[row_of_entry[to_parent]] = rows.values[to_parent] / couplings[to_parent]
+        links = rows.values[to_parent]
+        if mirrored is not None:
+            links = couplings[to_parent] + 0.5j * (links + mirrored[to_parent]).imag
+        values[row_of_entry[to_parent]] = -np.sign(links)
         values *= values[parent]
     starts = np.zeros(rows.height + 1, np.uint32)
     np.cumsum(is_member, out=starts[1:])

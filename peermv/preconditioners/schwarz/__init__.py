@@ -54,7 +54,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     rows, sizes, diagonal = await processor.run_slow(25 * product_s, _rows_and_sizes, A)
     imprint, kept = await processor.run(10 * product_s, imprint_of, rows, sizes), None
     earlier = demands.earlier if isinstance(demands.earlier, Schwarz) else None
-    if earlier and earlier.coarse and not await A.sum(float(has_drifted(imprint, earlier.imprint))):
+    if earlier and earlier.coarse and not await has_drifted(A, imprint, earlier.imprint):
         imprint, kept = earlier.imprint, earlier.coarse
         P, crossing, kinds = kept.space, 0, 0
     else:
