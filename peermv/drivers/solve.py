@@ -211,6 +211,13 @@ class _Column:
             start = await self._assess(x0)
             if start.residual < MAX_GROWTH:  # from farther away, rounding would drown the answer
                 self.best = start
+        await self._try_attempts()
+        is_cut_short = shared.abandoned or (shared.maxiter_given and not self._may_go_on())
+        if not self.best.converged and not is_cut_short:
+            await self._proves_unsolvable()
+
+    async def _try_attempts(self) -> None:
+        shared = self._shared
         attempts = shared.attempts
         put_off: list[Attempt] = []
         while (attempts or put_off) and not self.best.converged and self._may_go_on():

@@ -13,8 +13,9 @@ from peermv.matrices.summary import MatrixSummary
 from peermv.scratch import each_stretch
 
 NO_SOLUTION = (
-    "The matrix is singular, and b isn't in its range: no x has a residual under {:.2g}. "
-    "Take the null vectors' part out of b, or fix an unknown for each."
+    "The matrix is singular to double precision, and b isn't in its range: "
+    "no x has a residual under {:.2g}. Take the null vectors' part out of b, or fix an unknown for each. "
+    "If huge penalties tie unknowns together, lower them: they round the other entries away."
 )
 _ZERO = 16 * EPSILON  # of the magnitudes that cancel in an entry of Aᴴ z
 _CLEAR_MISS = 100  # times rtol. If z were null only to rounding, x would be so large that A x rounds by more

@@ -189,6 +189,14 @@ async def test_a_b_outside_the_range_is_soon_named(kind):
     assert result.iterations < 400 and least <= true_residual(matrix, b, result.x) < 1
 
 
+@pytest.mark.parametrize(("solver", "preconditioner"), [("cg", "jacobi"), ("auto", "lu"), ("gmres", "none")])
+async def test_a_b_outside_the_range_is_named_after_the_last_attempt_too(solver, preconditioner):
+    b = random_b(matrix := graph_laplacian(12)) + 1
+    result = await solve(MemoryRunner(matrix, 2), b, solver=solver, preconditioner=preconditioner)
+    assert "singular to double precision" in result.reason and "penalties" in result.reason
+    assert f"no x has a residual under {abs(b.sum()) / 12 / np.linalg.norm(b):.2g}" in result.reason
+
+
 async def test_a_matrix_that_is_only_nearly_singular_is_solved_after_a_failure():
     matrix = sp.csr_array(graph_laplacian(40) + 1e-9 * sp.eye_array(1600))
     runner = MemoryRunner(matrix, 2)
