@@ -3,7 +3,8 @@
 python benchmarks/auto_choice.py [--rounds N] [WORD...]
 
 Only the rows whose titles hold all the words run, such as `real` or `poisson2d lan`. The public matrices come
-from ../shared/matrices/real, and run on warm local peers. The other rows are in simulated seconds.
+from ../shared/matrices/real, if it exists, and run on warm local peers. The other rows are in simulated
+seconds.
 """
 
 import argparse
@@ -94,6 +95,9 @@ def simulated(source, peers, network):
 
 
 def public_matrices():
+    if not (PUBLIC / "manifest.json").exists():
+        print(f"The public matrices are skipped, since {PUBLIC} doesn't list any.")
+        return []
     listed = json.loads((PUBLIC / "manifest.json").read_text())
     return [one["file"] for one in listed if one["rows"] == one["cols"] and one["field"] != "pattern"]
 
@@ -111,10 +115,13 @@ def main():
             line = f"{title}: {auto_s:.3g} s ({note})"
             if math.isfinite(best_s := times.get(best, math.inf)):
                 line += f"; {best} {best_s:.3g} s: {verdicts.at_most(auto_s / best_s, 1.5)}"
+            else:
+                line += "; no named preconditioner finished in about that time, so there is no ratio"
             print(line, flush=True)
 
+    names = public_matrices()
     for peers in LOCAL_PEERS:
-        titles = {f"{name} on {peers} real peers": PUBLIC / name for name in public_matrices()}
+        titles = {f"{name} on {peers} real peers": PUBLIC / name for name in names}
         if any(all(word in title for word in options.words) for title in titles):
             with peermv.local(peers) as net:
                 for title, path in titles.items():
