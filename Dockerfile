@@ -26,7 +26,7 @@ RUN pip install --quiet --no-deps . \
     && python /opt/peermv/warm_up.py \
     && chmod -R a+rX /opt/peermv /work
 
-# These folders serve any user id, since `run --user` gives one that has no home.
+# `run --user` gives an id that has no home. Any id can write the caches, but only 10001 /config/peermv and /store.
 ENV XDG_CONFIG_HOME=/config XDG_DATA_HOME=/store XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/matplotlib PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /work

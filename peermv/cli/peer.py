@@ -77,6 +77,7 @@ def peer(
     from peermv.client.serving import serve
     from peermv.heap import hoard_no_memory, share_one_heap
     from peermv.links import parse_bytes
+    from peermv.peer.keeper.homes import home_of
     from peermv.peer.keeper.service import Storage
     from peermv.peer.keeper.shelves import store_folder
     from peermv.peer.keeper.store import Store
@@ -98,7 +99,8 @@ def peer(
     disk_bytes = None if disk is None else 0 if disk.strip() == "0" else int(parse_bytes(disk, "--disk"))
     token = find_token(token_file, create=not members)
     folder = None if disk_bytes == 0 else store_folder(store, token)
-    storage = None if folder is None else Storage(Store(folder, disk_bytes))
+    listen = listen or (None if members else f"*:{DEFAULT_PORT}")
+    storage = None if folder is None else Storage(Store(folder, disk_bytes, home_of(listen, members)))
     offer = Offer(True, threads, memory_bytes, allowed, storage)
 
     def on_ready(node: "Node") -> None:
@@ -120,6 +122,5 @@ def peer(
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", force=True)
     log.setLevel(logging.INFO)
     logging.getLogger("peermv.members").disabled = quiet
-    listen = listen or (None if members else f"*:{DEFAULT_PORT}")
     with asyncio.Runner(loop_factory=PreciseLoop) as runner:
         runner.run(serve(listen, members, token, offer, advertise, timeout_s, on_ready))

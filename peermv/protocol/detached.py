@@ -61,9 +61,8 @@ class Manifest(msgspec.Struct, frozen=True):
             return "waiting"
         return "failed" if self.state == "done" and self.reason else self.state
 
-    @property
-    def kept_until(self) -> float | None:
-        return None if self.ended_at is None else self.ended_at + KEPT_FOR_S
+    def has_same_end(self, other: "Manifest") -> bool:
+        return (self.state, self.ended_at) == (other.state, other.ended_at)
 
     def ended(self, state: Literal["done", "failed", "cancelled"], at: float, **fields: object) -> "Manifest":
         emptied = {"inputs": (), "checkpoint": (), "result": (), "result_bytes": 0}
@@ -77,6 +76,7 @@ class Copy(msgspec.Struct, frozen=True):
     leads: bool = False
     standby: Name = ""  # the member that the leader has given this manifest to
     damage: str = ""
+    age_s: Annotated[float, msgspec.Meta(ge=0)] = 0.0  # it ended at least so long ago
 
 
 class FindCopies(Tagged):

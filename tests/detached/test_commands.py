@@ -44,6 +44,27 @@ def test_a_job_outlives_its_submitter_and_all_peers(peers, tmp_path):
     assert gone.returncode == 1 and "was cancelled by" in gone.stderr
 
 
+def test_a_peer_on_another_port_has_a_job_only_until_its_own_peer_is_back(peers):
+    def listed(peer):
+        with peermv.join(peer.address, work=False) as net:
+            return [one["job"] for one in net.jobs() if one["detached"]]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    peers.ready(peers.start(listen=address))
+    with peermv.join(address, work=False) as net:
+        job = net.submit("multiply", 2 * np.eye(3), x=np.arange(3.0))
+        job.result()
+    peers.close()
+    (other,) = peers.network(1)
+    assert listed(other) == [job.id]
+    peers.ready(first := peers.start(listen=address))
+    eventually(lambda: listed(first) == [job.id])
+    assert listed(other) == []
+    with peermv.join(address, work=False) as net:
+        np.testing.assert_array_equal(net.job(job.id).result(), [0, 2, 4])
+
+
 def test_each_kind_prints_as_its_own_command_does(peers, tmp_path):
     (peer,) = peers.network(1, "--allow", "tests.solvers.iterations")
     join = "--join", peer.address

@@ -16,7 +16,7 @@ import scipy.sparse.linalg
 import peermv
 from peermv.client import submission
 from peermv.drivers.solve import RowSums
-from peermv.peer.keeper import coordination, service, store
+from peermv.peer.keeper import coordination, kept_job, service, store
 from peermv.peer.keeper.bundles import pack
 from peermv.simulator import cluster as clusters
 from peermv.simulator.faults import FaultEvent
@@ -279,16 +279,35 @@ def test_the_submitter_can_crash():
         np.testing.assert_allclose(net.distribute(A) @ B, A @ B)
 
 
-def test_a_result_stays_for_30_days(monkeypatch):
+def test_a_results_age_outlasts_restarts_and_passes_to_new_keepers(monkeypatch):
+    monkeypatch.setattr(service, "ENDED_EVERY_S", 3)
+    monkeypatch.setattr(service, "KEPT_FOR_S", 120)
+    monkeypatch.setattr(kept_job, "SAVE_AGE_EVERY_S", 1)
+    with peermv.simulate(3) as net:
+        job = net.submit("multiply", A, x=B)
+        job.result()
+        wait(net, 50)
+        crash(net, 1, 2, 3, restart=True)
+        wait(net, 20)
+        crash(net, next(host for host in (1, 2, 3) if files(net, host, job)))
+        wait(net, 40)
+        np.testing.assert_allclose(net.job(job.id).result(), A @ B)
+        wait(net, 30)
+        assert not any(one["detached"] for one in net.jobs())
+
+
+def test_a_result_stays_for_30_days_whatever_the_calendars_say(monkeypatch):
+    monkeypatch.setattr(service, "ENDED_EVERY_S", 3)
     with peermv.simulate(2) as net:
         job = net.submit("multiply", A, x=B)
         job.result()
         (record,) = net.jobs()
         assert record["state"] == "done" and record["kept_until"] == pytest.approx(30 * 86400, abs=5)
-        for days, count in ((29.99, 2), (30.01, 0)):
-            for node in net._cluster.nodes[1:]:
-                monkeypatch.setattr(node.keeper, "_now", lambda days=days: days * 86400)
-            wait(net, service.ENDED_EVERY_S + 5)
+        monkeypatch.setattr(service, "KEPT_FOR_S", 100)
+        for node in net._cluster.nodes[1:]:  # their calendars are put right
+            monkeypatch.setattr(node.keeper, "_now", lambda: 2e9)
+        for seconds, count in ((90, 2), (20, 0)):
+            wait(net, seconds)
             assert len(keepers(net, job)) == count
         assert not files(net, 1, job) + files(net, 2, job)
         with pytest.raises(peermv.InputError, match="30 days"):

@@ -6,6 +6,7 @@ import math
 import shutil
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ import peermv
 from peermv.matrices import source_of
 from peermv.peer.keeper import bundles
 from peermv.peer.keeper.bundles import pack, unpack
+from peermv.peer.keeper.homes import home_of
 from peermv.peer.keeper.shelves import store_folder
 from peermv.peer.keeper.store import DamageError, Store, StoreError
 from peermv.protocol.detached import Manifest
@@ -180,6 +182,34 @@ def test_peers_share_a_folder_and_take_over_what_one_has_left(tmp_path):
     (copy,) = second.adopt({})
     assert second.load(JOB, copy.manifest.inputs) == 1
     assert len(list(tmp_path.glob("shelf-1/*/"))) == 2 == len(list(tmp_path.glob("*/*/")))
+
+
+def test_the_default_limit_is_for_all_peers_together(tmp_path, monkeypatch):
+    def used():
+        return sum(path.stat().st_size for path in tmp_path.glob("*/*/*"))
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1_000_000 - used()))
+    stores = [Store(tmp_path) for _ in range(4)]
+    for number, store in enumerate(stores):
+        stored(store, np.arange(14_000.0), f"{number:012}")
+    with pytest.raises(StoreError, match="full"):
+        stored(Store(tmp_path), np.arange(14_000.0))
+    assert 448_000 < used() < 500_000
+    stores[0].close()
+    assert len(stores[1].adopt({})) == 1  # which takes no more room
+
+
+def test_a_peer_takes_its_own_shelf_and_then_only_those_of_its_network(tmp_path):
+    homes = [home_of(":7800", []), home_of(None, ["localhost:7700"]), home_of("*:7700", [])]
+    stores = [Store(tmp_path, home=home) for home in homes]
+    for number, store in enumerate(stores):
+        stored(store, number, f"{number:012}")
+    for store in stores:
+        store.close()
+    back = Store(tmp_path, home=homes[2])
+    assert [int(copy.manifest.id) for copy in back.open()] == [2]
+    assert [int(copy.manifest.id) for copy in back.adopt({})] == [1]
+    assert [int(copy.manifest.id) for copy in Store(tmp_path, home=home_of(":7900", [])).open()] == [0]
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

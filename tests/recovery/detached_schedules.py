@@ -17,8 +17,7 @@ from peermv.coordinator.options import JobOptions, Setting
 from peermv.links import parse_network
 from peermv.matrices import source_of
 from peermv.peer.job_control import cancel_job
-from peermv.peer.keeper import coordination
-from peermv.protocol import detached
+from peermv.peer.keeper import coordination, service
 from peermv.simulator.cluster import SimulatedCluster
 from peermv.simulator.faults import FaultEvent
 from tests.solvers.iterations import richardson
@@ -78,7 +77,7 @@ def _job_then_calm(cluster, strikes, order, check, rng):
         _ask(cluster, lambda node: _cancel_if_found(node, job))
     strikes.calm_down()
     _require_settled(strikes.living(), job, "cancelled")
-    with mock.patch.object(detached, "KEPT_FOR_S", 0.0):
+    with mock.patch.object(service, "KEPT_FOR_S", 0.0):
         for host, node in strikes.living().items():
             cluster.loop.call_soon(node.keeper.review_soon, context=cluster.hosts[host].process.context)
         cluster.run(asyncio.sleep(10))

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,7 @@ from peermv.protocol.world import PeerId, World
 log = logging.getLogger("peermv")
 
 LONGEST_REASON = 20_000
+SAVE_AGE_EVERY_S = 3600.0
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,31 @@ class KeptJob:
         self._mirrored: Manifest | None = None  # what the standby has
         self._mirroring: asyncio.Task[None] | None = None
         self._mirroring_s = 0.0
+        self._ended_s, self._saved_age_s = context.world.clock() - copy.age_s, copy.age_s
+
+    @property
+    def age_s(self) -> float:
+        """How long keepers have run since the job ended. It reads no calendar, since one may jump."""
+        return 0.0 if self.manifest.ended_at is None else self._context.world.clock() - self._ended_s
+
+    def update_age(self, copies: Iterable[Copy]) -> None:
+        """No keeper counts too much, so the highest count is the best."""
+        ages_s = [copy.age_s for copy in copies if copy.manifest.has_same_end(self.manifest)]
+        self._ended_s = min(self._ended_s, self._context.world.clock() - max(ages_s, default=0.0))
+        if not self.damage and self.age_s >= self._saved_age_s + SAVE_AGE_EVERY_S:
+            with suppress(StoreError):
+                self._store.save_age(self.manifest, self.age_s)
+                self._saved_age_s = self.age_s
+
+    def _switch_to(self, manifest: Manifest) -> None:
+        if not manifest.has_same_end(self.manifest):
+            self._ended_s = self._context.world.clock()
+        self.manifest, self.damage, self._saved_age_s = manifest, "", 0.0
 
     @property
     def copy(self) -> Copy:
         standby = self.standby if self._mirrored == self.manifest else ""
-        return Copy(self.manifest, self.leads, standby, self.damage)
+        return Copy(self.manifest, self.leads, standby, self.damage, self.age_s)
 
     @property
     def is_mirroring(self) -> bool:
@@ -84,7 +105,7 @@ class KeptJob:
     async def receive(self, manifest: Manifest, fetch: Fetch) -> None:
         """Take a new manifest, and the files of it that are missing here."""
         await receive_job(self._context, manifest, fetch, self.copy)
-        self.manifest, self.damage = manifest, ""
+        self._switch_to(manifest)
 
     def amend(self, **fields: Any) -> None:
         """A change without new files, which the job can do without."""
@@ -125,7 +146,7 @@ class KeptJob:
 
     def end(self, ended: Manifest) -> None:
         """For a manifest without files. It holds until a restart even if the store can't be written."""
-        self.manifest, self.damage = ended, ""
+        self._switch_to(ended)
         try:
             self._store.commit(ended)
         except StoreError:

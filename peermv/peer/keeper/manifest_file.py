@@ -7,7 +7,7 @@ import msgspec
 
 from peermv.atomic import replacing
 from peermv.errors import InputError
-from peermv.protocol.detached import Manifest
+from peermv.protocol.detached import Copy, Manifest
 
 FORMAT = 1
 NAME = "job.json"
@@ -25,10 +25,11 @@ class _Contents(msgspec.Struct):
 
     format: int
     job: msgspec.Raw
+    age_s: float = 0.0
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    contents = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "job": manifest}))
+def write_manifest(folder: Path, manifest: Manifest, age_s: float = 0.0) -> None:
+    contents = msgspec.json.format(msgspec.json.encode({"format": FORMAT, "job": manifest, "age_s": age_s}))
     signed = _Signed(hashlib.sha256(contents).hexdigest(), msgspec.Raw(contents))
     with replacing(folder / NAME, 0o600) as file:
         file.write(msgspec.json.encode(signed) + b"\n")
@@ -36,6 +37,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None if it is damaged."""
+    copy = read_copy(folder)
+    return copy.manifest if copy else None
+
+
+def read_copy(folder: Path) -> Copy | None:
+    """The manifest with its age, or None if they are damaged."""
     try:
         signed = msgspec.json.decode((folder / NAME).read_bytes(), type=_Signed)
         if hashlib.sha256(signed.contents).hexdigest() != signed.sha256:
@@ -46,4 +53,4 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     if manifest is None:
         raise InputError(f"{folder} was stored by a newer peermv. Upgrade, or give --store another folder.")
-    return manifest if manifest.id == folder.name else None
+    return Copy(manifest, age_s=contents.age_s) if manifest.id == folder.name else None

@@ -19,7 +19,7 @@ from peermv.peer.keeper.store import Store, StoreError
 from peermv.peer.keeper.transfer import find_copies
 from peermv.peer.membership.gossip import Membership
 from peermv.protocol.delivery import Delivery
-from peermv.protocol.detached import ID_LENGTH, Copies, Copy, Kept, Manifest, Reconsider
+from peermv.protocol.detached import ID_LENGTH, KEPT_FOR_S, Copies, Copy, Kept, Manifest, Reconsider
 from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import JobRecord
 from peermv.protocol.rpc import Channel
@@ -33,6 +33,7 @@ RETURN_WITHIN_S = 6.0  # after a power cut, the peers that have started find eac
 SOON_S = 1.0
 UNSETTLED_EVERY_S, UNFINISHED_EVERY_S, ENDED_EVERY_S = 2.0, 30.0, 600.0
 ADOPT_EVERY_S = 30.0
+HAND_BACK_EVERY_S = 0.2
 WATCH_EVERY_S = 1.0
 
 
@@ -94,6 +95,8 @@ class KeeperService:
             self._reviewing = self.spawn(self._keep_reviewing(RETURN_WITHIN_S))
         if self._world.compute.timed:  # simulated hosts share no disk
             self.spawn(self._keep_adopting())
+            self.spawn(self._keep_handing_back())
+            self.spawn(self._take_back())
 
     async def close(self) -> None:
         for job in self.jobs.values():
@@ -125,7 +128,7 @@ class KeeperService:
             recoveries=manifest.takeovers,
             reason=reason[:LONGEST_NAME],
             detached=True,
-            kept_until=manifest.kept_until,
+            kept_until=None if ago_s is None else self._now() + max(0.0, KEPT_FOR_S - job.age_s),
             ended_ago_s=ago_s,
         )
 
@@ -154,14 +157,32 @@ class KeeperService:
     async def _keep_adopting(self) -> None:
         while True:
             await asyncio.sleep(ADOPT_EVERY_S)
-            with suppress(StoreError, InputError):
-                twice = [self.jobs[key] for key in self._store.duplicates() & self.jobs.keys()]
-                for job in twice:
-                    await job.look_for_damage()
-                is_sound = {job.id: not job.damage for job in twice if job.id not in self.arriving}
-                if adopted := self._store.adopt(is_sound):
-                    self._hold(adopted)
-                    self.review_soon()
+            await self._adopt()
+
+    async def _adopt(self) -> None:
+        with suppress(StoreError, InputError):
+            twice = [self.jobs[key] for key in self._store.duplicates() & self.jobs.keys()]
+            for job in twice:
+                await job.look_for_damage()
+            is_sound = {job.id: not job.damage for job in twice if job.id not in self.arriving}
+            if adopted := self._store.adopt(is_sound):
+                self._hold(adopted)
+                self.review_soon()
+
+    async def _take_back(self) -> None:
+        """The jobs that other peers have looked after while this one was off."""
+        while self.is_new and self._store.has_jobs_elsewhere():
+            await self._adopt()
+            await asyncio.sleep(HAND_BACK_EVERY_S)
+
+    async def _keep_handing_back(self) -> None:
+        while True:
+            await asyncio.sleep(HAND_BACK_EVERY_S if self._store.borrowed else SOON_S)
+            with suppress(StoreError):
+                for key in (self._store.wanted_back() & self.jobs.keys()) - self.arriving.keys():
+                    self._store.hand_back(key)
+                    log.info("handed job %s back to the peer that stored it", key)
+                    self.forget(self.jobs[key])
 
     def review_soon(self) -> None:
         self._is_review_due = True
@@ -228,7 +249,8 @@ class KeeperService:
         own, job.leader = self._membership.own.id, best_keeper(copies)
         best, role = copies[job.leader].manifest, role_of(own, copies)
         job.is_alone = role == "damaged"
-        if role == "spare" or (job.manifest.kept_until or math.inf) <= self._now():
+        job.update_age(copies.values())
+        if role == "spare" or job.age_s >= KEPT_FOR_S:
             self.forget(job)
             return True
         if best.state == "cancelled" != job.manifest.state:

@@ -3,12 +3,13 @@
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 import platformdirs
 
 from peermv.errors import InputError
+from peermv.peer.keeper.homes import read_home
 from peermv.protocol.token import Token
 
 LOCK = "lock"
@@ -61,10 +62,24 @@ def job_folders(shelf: Path) -> list[Path]:
     return sorted(shelf.glob("[0-9a-f]" * 12))
 
 
-def abandoned_shelves(store: Path) -> Iterator[Shelf]:
-    """Those that have jobs and no peer, each locked as it is reached."""
+def running_homes(store: Path, among: Container[str]) -> set[str]:
+    """Those with which a peer has a shelf just now."""
+    running = set()
+    for path in store.glob("shelf-*"):
+        if (home := read_home(path)) in among:
+            try:
+                Shelf(path).release()
+            except BlockingIOError:
+                running.add(home)
+            except PermissionError:
+                continue
+    return running
+
+
+def abandoned_shelves(store: Path, is_wanted: Callable[[Path], bool]) -> Iterator[Shelf]:
+    """Those that have no peer, and a job whose folder is wanted. Each is locked as it is reached."""
     for path in sorted(store.glob("shelf-*")):
-        if job_folders(path):
+        if any(map(is_wanted, job_folders(path))):
             try:
                 yield Shelf(path)
             except (BlockingIOError, PermissionError):
