@@ -323,6 +323,7 @@ class Job:
             if self._caller is not None:
                 self._caller.cancel()
                 self._ending = _INTERRUPTED
+            self._supervisor.forget_last_run()
             self._pool.close()
             self._channel.close()
             self.deployment.buffers.clear()

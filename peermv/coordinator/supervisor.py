@@ -39,6 +39,7 @@ from peermv.solvers.own import OwnIterationError, OwnSpec
 from peermv.solvers.state import ANSWER, SavedState, State
 
 PROMPT_PROGRESS_S, LAZY_PROGRESS_S = 0.02, 0.2
+FREE_RESULTS_AFTER_S = 0.05
 MOST_REFUSALS = 3  # of a run for lack of memory, by workers that then say that they have it
 
 
@@ -78,6 +79,7 @@ class Supervisor:
         self._admission, self._room = admission, RunRoom(pool, deployment, admission)
         self._run_numbers = itertools.count(1)
         self._stretch: _Stretch | None = None
+        self._stopping: asyncio.TimerHandle | None = None
         self._preconditioner_runs: dict[
             object, tuple[int, int]
         ] = {}  # all workers hold it: its run and version
@@ -217,15 +219,22 @@ class Supervisor:
             self._metrics.add_usage(worker, finished.usage)
             return finished
 
+        self.forget_last_run()
         self._stretch = stretch
         stretch.progress.begin(start.iteration)
         keeper = asyncio.create_task(self._keep_checkpoints(stretch))
         try:
             runs = (run_on(*one) for one in stretch.portions.items())
             results = await gather_or_cancel(runs, deployment.alarm, keeper)
+            # The workers keep their results until told. A next run tells them too, and mustn't wait for this.
+            loop = asyncio.get_running_loop()
+            self._stopping = loop.call_later(
+                FREE_RESULTS_AFTER_S, self._stop, stretch.number, list(stretch.portions)
+            )
+        except BaseException:
+            self._stop(stretch.number, list(stretch.portions))
+            raise
         finally:
-            for worker in stretch.portions:
-                self._channel.send(worker.id, Stop(stretch.number))
             stretch.outage.close()
             self._stretch = None
             if not keeper.cancel() and not keeper.cancelled():
@@ -235,6 +244,14 @@ class Supervisor:
         self._metrics.add_preconditioner(building_s, unpack(results[0].facts))
         stretch.progress.record(results[0].progress.iterations, results[0].progress.residuals)
         return self._joined(stretch, [finished.state for finished in results]), results[0]
+
+    def _stop(self, run: int, workers: Sequence[WorkerRecord]) -> None:
+        for worker in workers:
+            self._channel.send(worker.id, Stop(run))
+
+    def forget_last_run(self) -> None:
+        if self._stopping is not None:
+            self._stopping.cancel()
 
     def _part(self, key: Hashable, whole: Array, ids: Selection) -> Array:
         """Some rows, safe to send. Vectors on disk are the job's own, and don't change during a run."""

@@ -180,3 +180,13 @@ def test_the_gap_follows_the_measured_cost_and_the_losses():
     assert gap_s() == gap_s([0.1, 60]) == pytest.approx(40 * 0.1, rel=0.02)
     assert gap_s([0.5, 0.5]) == pytest.approx(40 * 0.5, rel=0.02)
     assert gap_s(loss_every_s=20) == pytest.approx((2 * 0.1 * 20) ** 0.5, rel=0.02)
+
+
+def test_a_call_takes_as_long_as_the_one_before_it():
+    """Freeing the last result must not stand in the next run's way."""
+    with peermv.simulate(16, "lan") as net:
+        D, seconds = net.distribute("poisson2d:16", "contiguous"), []
+        for _ in range(2):
+            D.power(np.ones(256), 2)
+            seconds.append(D.report()["seconds"])
+    assert seconds[1] == pytest.approx(seconds[0], rel=0.05)
