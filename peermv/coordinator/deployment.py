@@ -30,7 +30,7 @@ from peermv.links import LinkModel, format_bytes
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
 from peermv.planning.workload import fragment_sizes
-from peermv.preconditioners.descriptor import PreconditionerError
+from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.protocol.contact import Loss
 from peermv.protocol.messages import Failure, Held, Partner, Wire, Wired
 from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
@@ -47,6 +47,7 @@ Trouble = PeerLostError | RefusedError
 _FINAL: dict[str, type[Exception]] = {
     "input": InputError,
     "preconditioner": PreconditionerError,
+    "preconditioner room": PreconditionerRoomError,
     "function": OwnIterationError,
 }
 

@@ -16,7 +16,6 @@ from peermv.coordinator.options import JobOptions, Setting, Site
 from peermv.coordinator.planner import Planner
 from peermv.coordinator.rebalancing import Rebalancer
 from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, RunOrder
-from peermv.coordinator.run_room import blames_memory
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
 from peermv.coordinator.survey import Survey
@@ -31,7 +30,7 @@ from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
 from peermv.planning import Plan
 from peermv.planning.workload import fragment_sizes
-from peermv.preconditioners.descriptor import PreconditionerError
+from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
@@ -260,8 +259,8 @@ class Job:
     async def iterate(self, order: RunOrder, state: State) -> Outcome:
         try:
             return await self._supervisor.iterate(order, state, self.progress)
-        except (NoRoomError, PreconditionerError) as error:
-            if not self._planner.was_squeezed or not blames_memory(str(error)):
+        except (NoRoomError, PreconditionerRoomError) as error:
+            if not self._planner.was_squeezed:
                 raise
             if order.has_fallback:
                 raise CrowdedOutError(str(error)) from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from peermv.arrays import Array, Csr
 from peermv.errors import ShortageError
-from peermv.preconditioners.descriptor import PreconditionerError
+from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.solvers.descriptor import Spec
 from peermv.solvers.linear import STAND_IN
 from peermv.solvers.state import State
@@ -15,7 +15,7 @@ class NoRoomError(ShortageError):
     """A solver doesn't fit in some peer's memory, even at its smallest."""
 
 
-class CrowdedOutError(PreconditionerError):
+class CrowdedOutError(PreconditionerRoomError):
     """A run or its preconditioner doesn't fit now, and might once other jobs have ended."""
 
 

@@ -23,11 +23,6 @@ from peermv.solvers.descriptor import Spec
 WORTH_WAITING = 1.1  # a preconditioner waits only if other jobs' end would give it so many times the room
 
 
-def blames_memory(cause: str) -> bool:
-    """Of a preconditioner's failure, which peers pass to each other as text."""
-    return "memory" in cause
-
-
 class RunRoom:
     """Finds the memory for runs and their preconditioners, and waits for what other jobs hold."""
 
@@ -61,12 +56,10 @@ class RunRoom:
         raise TryAgainError
 
     async def on_preconditioner_refused(self, order: RunOrder, cause: str) -> None:
-        """Raises `TryAgainError` once there is more room, if the cause may be other jobs.
+        """Raises `TryAgainError` once there is more room, if other jobs may be why it lacks room.
 
         Only building a preconditioner shows its size. So it waits for twice the room, or for all there is.
         """
-        if not blames_memory(cause):
-            return
         line = await self._look()
         most, free = line.most_room, line.free_room
         had = {peer: min(size, free[peer]) for peer, size in self._room().items()}

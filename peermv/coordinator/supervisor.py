@@ -141,7 +141,7 @@ class Supervisor:
                 self._make(due.move)
                 raise TryAgainError from None
             except RefusedError as refusal:
-                if refusal.cause == "preconditioner":
+                if refusal.cause == "preconditioner room":
                     await self._room.on_preconditioner_refused(order, refusal.detail)
                 refusals += refusal.cause == "memory"
                 if refusal.cause != "memory" or refusals > MOST_REFUSALS:

@@ -15,6 +15,7 @@ from peermv.preconditioners.descriptor import (
     Preconditioner,
     PreconditionerDescriptor,
     PreconditionerError,
+    PreconditionerRoomError,
 )
 from peermv.preconditioners.factors import (
     IMPORT_S,
@@ -81,7 +82,7 @@ def factor(block: Csr, symmetric: bool, room_bytes: float = math.inf, may_compil
     """
     rows, dtype = block.shape[0], np.result_type(block.dtype, np.float64)
     if IncompleteFactors.peak_bytes(rows, block.nnz, dtype.itemsize) > room_bytes:
-        raise PreconditionerError(_NO_ROOM)
+        raise PreconditionerRoomError(_NO_ROOM)
     block = block.astype(dtype, copy=True)
     block.sum_duplicates()
     block.eliminate_zeros()
@@ -91,7 +92,7 @@ def factor(block: Csr, symmetric: bool, room_bytes: float = math.inf, may_compil
     try:
         return _factor_matched(block, room_bytes, may_compile)
     except PreconditionerError as error:
-        if block.diagonal().all() or not block.nnz or str(error) == _NO_ROOM:
+        if block.diagonal().all() or not block.nnz or isinstance(error, PreconditionerRoomError):
             raise
     # A cut through a saddle-point system leaves singular blocks, and nearby ones precondition it well.
     magnitudes = abs(block).sum(axis=1)
@@ -116,7 +117,7 @@ def _factor_in_order(block: Csr, symmetric: bool, room_bytes: float, may_compile
     if fits_budget(block, int(budget), may_compile):
         return ExactFactors(block, pivoting).require_accuracy(block)
     if not may_compile:
-        raise PreconditionerError(_NO_ROOM)
+        raise PreconditionerRoomError(_NO_ROOM)
     return IncompleteFactors(block, symmetric=symmetric)
 
 

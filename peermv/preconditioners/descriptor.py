@@ -17,6 +17,10 @@ class PreconditionerError(JobError):
     """This matrix has no such preconditioner, or it doesn't fit in a peer's memory."""
 
 
+class PreconditionerRoomError(PreconditionerError):
+    """It doesn't fit in the memory that a peer has to spare, and might with more."""
+
+
 class Form(IntEnum):
     """What M⁻¹ is. Solvers fuse the first two into their own loops."""
 

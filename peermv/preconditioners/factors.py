@@ -11,7 +11,7 @@ from peermv.arrays import Array, Csr
 from peermv.jit import kernel
 from peermv.kernels.blocks import row_of_each_entry
 from peermv.linalg.vectors import random_vector
-from peermv.preconditioners.descriptor import PreconditionerError
+from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.preconditioners.fill import ORDERING, dense_rows_last, has_dense_rows
 from peermv.preconditioners.jacobi import require_usable_diagonal
 from peermv.preconditioners.matching import Matching
@@ -85,7 +85,7 @@ class ExactFactors(Factors):
         except RuntimeError as error:
             raise PreconditionerError(f"{subject} is singular") from error
         except MemoryError as error:
-            raise PreconditionerError(f"{subject} has factors that don't fit in memory") from error
+            raise PreconditionerRoomError(f"{subject} has factors that don't fit in memory") from error
         rows, entries, words = block.shape[0], self._factors.entries, block.dtype.itemsize // 8
         nbytes = entries * (8 * words + 4) * (1 + self._must_be_definite)
         super().__init__(self.seconds(rows, entries * words), entries, nbytes)

@@ -15,6 +15,7 @@ from peermv.preconditioners.descriptor import (
     Preconditioner,
     PreconditionerDescriptor,
     PreconditionerError,
+    PreconditionerRoomError,
 )
 from peermv.preconditioners.factors import IMPORT_S, ExactFactors, Factors, MatchedFactors, Pivoting
 from peermv.preconditioners.fill import fits_budget, has_dense_rows, likely_entries
@@ -69,13 +70,14 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     holder, entry_bytes = int(rooms.argmax()), np.result_type(A.dtype, np.float64).itemsize + 8
     room_bytes, halos = rooms[holder] - _VECTORS * 16 * size, await ghost_ids
     if _COPIES * entry_bytes * nnz.sum() > room_bytes or (2 * entry_bytes * nnz > rooms).any():
-        raise PreconditionerError(_NO_ROOM)
+        raise PreconditionerRoomError(_NO_ROOM)
     rows = await processor.run_slow(10 * A.own_cost_s, _own_rows, A, halos)
     pieces = await communicator.deliver({holder: (A.row_map.ids, rows.indptr, rows.indices, rows.data)})
     del rows
-    ids, factors, verdicts = {rank: piece[0] for rank, piece in pieces.items()}, None, {}
+    ids, factors = {rank: piece[0] for rank, piece in pieces.items()}, None
+    verdicts: dict[int, int | str | None] = {}
     if communicator.rank == holder:
-        verdict: int | str
+        verdict: int | str | None  # the factors' entries, why there are none, or None for lack of room
         try:
             factors = await processor.run_slow(
                 0.0,
@@ -83,10 +85,14 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
             )
             await processor.run(factors.build_cost_s, lambda: None)  # only now is its cost known
             verdict = factors.entries
+        except PreconditionerRoomError:
+            verdict = None
         except PreconditionerError as error:
             verdict = str(error)
         verdicts = dict.fromkeys(range(communicator.size), verdict)
     verdict = (await communicator.deliver(verdicts))[holder]
+    if verdict is None:
+        raise PreconditionerRoomError(_NO_ROOM)
     if isinstance(verdict, str):
         raise PreconditionerError(verdict)
     return WholeFactors(A, holder, factors, ids, verdict)
@@ -129,13 +135,13 @@ def factor(matrix: Csr, symmetric: bool, room_bytes: float = math.inf, may_compi
     if symmetric:
         require_usable_diagonal(matrix.diagonal(), symmetric=True)
         if not fits(Pivoting.DEFINITE):
-            raise PreconditionerError(_NO_ROOM)
+            raise PreconditionerRoomError(_NO_ROOM)
         return ExactFactors(matrix, Pivoting.DEFINITE, _SUBJECT).require_accuracy(matrix)
     matching = match_rows(matrix, may_compile)
     matrix = matching.applied_to(matrix)
     room_bytes -= matching.nbytes + matrix.data.nbytes + matrix.indices.nbytes
     if not fits(Pivoting.STATIC):
-        raise PreconditionerError(_NO_ROOM)
+        raise PreconditionerRoomError(_NO_ROOM)
     factors = ExactFactors(matrix, Pivoting.STATIC, _SUBJECT)
     refinements = 2 * has_dense_rows(matrix)  # a pivot from such a row would fill all that follows
     if not factors.backward_error(matrix, refinements) <= _STABLE and fits(Pivoting.PARTIAL):

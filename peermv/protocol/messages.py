@@ -54,7 +54,15 @@ class Failure(Tagged):
     """The answer to any request that can't be served."""
 
     cause: Literal[
-        "input", "memory", "preconditioner", "function", "neighbour", "no job", "superseded", "internal"
+        "input",
+        "memory",
+        "preconditioner",
+        "preconditioner room",
+        "function",
+        "neighbour",
+        "no job",
+        "superseded",
+        "internal",
     ]
     detail: str = ""
 

@@ -16,7 +16,7 @@ from peermv.planning.attempts import Attempt
 from peermv.planning.solve_times import SolveTimes
 from peermv.planning.solver_choice import SolverChoice
 from peermv.preconditioners import block, fill, lu, matching
-from peermv.preconditioners.descriptor import PreconditionerError
+from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.preconditioners.superlu import SuperLu
 from tests.solvers.holders import MemoryRunner
 from tests.solvers.problems import convection, hermitian, random_b, shifted_poisson, true_residual
@@ -105,7 +105,7 @@ def test_minres_as_a_fallback_does_not_wait_for_twice_the_rows():
 def test_lu_refuses_factors_that_would_not_fit():
     matrix = convection(60)
     nbytes = lu.factor(matrix, symmetric=False).nbytes
-    with pytest.raises(PreconditionerError, match="--memory"):
+    with pytest.raises(PreconditionerRoomError, match="--memory"):
         lu.factor(matrix, symmetric=False, room_bytes=2 * nbytes)
     assert lu.factor(matrix, symmetric=False, room_bytes=5 * nbytes).nbytes == nbytes
 
@@ -241,3 +241,23 @@ async def test_minres_minimizes_the_residual_and_resumes_without_loss(preconditi
     result = await solve(runner, b, **options)
     assert result.converged and abs(result.iterations - calm.iterations) <= 3
     np.testing.assert_allclose(result.x, np.linalg.solve(dense, b), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("error", "waits"),
+    [(PreconditionerRoomError("Too large"), True), (PreconditionerError("Not for want of memory"), False)],
+)
+def test_the_type_of_a_failure_tells_the_coordinator_that_room_is_lacking(monkeypatch, error, waits):
+    refusals = []
+
+    def refuse(*_):
+        raise error
+
+    async def note(_room, _order, cause):
+        refusals.append(cause)
+
+    monkeypatch.setattr(lu, "factor", refuse)
+    monkeypatch.setattr("peermv.coordinator.run_room.RunRoom.on_preconditioner_refused", note)
+    with peermv.simulate(2) as net, pytest.raises(PreconditionerError):
+        net.distribute("poisson2d:6", method="contiguous").solve(np.ones(36), preconditioner="lu")
+    assert bool(refusals) == waits

@@ -24,7 +24,13 @@ from peermv.peer.worker.run import SolverRun
 from peermv.peer.worker.tenancy import Tenancy
 from peermv.peer.worker.worker_metrics import WorkerMetrics
 from peermv.preconditioners import preconditioner_named
-from peermv.preconditioners.descriptor import Demands, Form, Preconditioner, PreconditionerError
+from peermv.preconditioners.descriptor import (
+    Demands,
+    Form,
+    Preconditioner,
+    PreconditionerError,
+    PreconditionerRoomError,
+)
 from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
 from peermv.protocol.contact import Loss
@@ -46,6 +52,7 @@ class SupersededError(Exception):
 
 _CAUSES: dict[type[Exception], Any] = {
     InputError: "input",
+    PreconditionerRoomError: "preconditioner room",  # before its base class
     PreconditionerError: "preconditioner",
     OwnIterationError: "function",
     MemoryError: "memory",

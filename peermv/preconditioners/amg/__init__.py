@@ -21,7 +21,7 @@ from peermv.preconditioners.descriptor import (
     FragmentShape,
     Preconditioner,
     PreconditionerDescriptor,
-    PreconditionerError,
+    PreconditionerRoomError,
 )
 from peermv.preconditioners.jacobi import require_usable_diagonal
 
@@ -55,7 +55,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     most_entries = left_bytes / (words * _BYTES_A_PRODUCT_ENTRY)
     no_room = "Multigrid doesn't fit in a peer's --memory"
     if not A.processor.may_compile or most_entries < nnz / 2 or nnz > MOST_ENTRIES:
-        raise PreconditionerError(no_room)
+        raise PreconditionerRoomError(no_room)
     matrix = await RankMatrix.of(A)
     turns = await A.processor.run_slow(matrix.seconds(1), _turn_rows, matrix, demands.symmetric)
     modes = await finest_modes(A, demands.modes)
@@ -69,7 +69,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     try:
         await building
     except TooManyEntriesError:
-        raise PreconditionerError(
+        raise PreconditionerRoomError(
             "The coarse levels of multigrid fill in too much, or outgrow a peer's --memory"
         ) from None
     if isinstance(finest := hierarchy.levels[0], SmoothedLevel):

@@ -19,6 +19,7 @@ from peermv.preconditioners.descriptor import (
     Preconditioner,
     PreconditionerDescriptor,
     PreconditionerError,
+    PreconditionerRoomError,
 )
 from peermv.preconditioners.factors import Factors
 from peermv.preconditioners.schwarz.coarse import coarse_problem, smoothed
@@ -50,7 +51,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     nnz = sum(part.fragment.matrix.nnz for part in A.parts)
     entry_bytes, product_s = _BYTES_AN_ENTRY * (1 + (A.dtype.kind == "c")), product_seconds(height, nnz)
     if entry_bytes * (nnz + height) > demands.room_bytes:
-        raise PreconditionerError("Schwarz's subdomains don't fit in a peer's --memory")
+        raise PreconditionerRoomError("Schwarz's subdomains don't fit in a peer's --memory")
     rows, sizes, diagonal = await processor.run_slow(25 * product_s, _rows_and_sizes, A)
     imprint, kept = await processor.run(10 * product_s, imprint_of, rows, sizes), None
     earlier = demands.earlier if isinstance(demands.earlier, Schwarz) else None
