@@ -97,9 +97,8 @@ def solve(
     """
     from peermv.cli import running
     from peermv.cli.detaching import detach
-    from peermv.drivers.arguments import require_square
+    from peermv.drivers.arguments import RowSums, require_square
     from peermv.drivers.checkpoint_file import CheckpointFile, mention_foreign_start
-    from peermv.drivers.solve import RowSums
     from peermv.matrices import check_vector_path, open_vectors
     from peermv.matrices.summary import MatrixSummary
     from peermv.planning import expected_products

@@ -22,7 +22,7 @@ from peermv.coordinator.survey import Survey
 from peermv.coordinator.suspicion import PROBES_A_SECOND
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
-from peermv.errors import InputError, JobCancelledError, JobError
+from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
 from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.links import LinkModel, format_bytes, format_seconds
 from peermv.matrices.row_source import RowSource
@@ -38,6 +38,7 @@ from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import JobRecord, JobState
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel
 from peermv.protocol.world import PeerId
+from peermv.scratch import Scratch
 from peermv.solvers.state import SavedState, State
 
 log = logging.getLogger("peermv")
@@ -70,7 +71,7 @@ class Job:
         self._channel = channel = Channel(
             site.rpc, job_id, self, metrics, shaper, watch_every_s, coordinates=True
         )
-        channel.scratch = source.scratch
+        channel.scratch = Scratch(on_disk=source.is_large)
         self._pool = pool = WorkerPool(site, setting, channel, options.trace)
         self._admission = admission = Admission(job_id, site, pool)
         self._survey = Survey(channel, site.rpc.channels[NETWORK_CHANNEL], world.clock)
@@ -166,7 +167,7 @@ class Job:
             return False
         try:
             await self._assign(*await self._planner.admit(self.summary.source))
-        except InputError:
+        except ShortageError:
             return False
         return True
 
@@ -245,7 +246,7 @@ class Job:
         """Take new values in the same pattern. If the peers refuse them, the old ones stay."""
         old = self.summary
         self.summary, self.derived = MatrixSummary(source), {}
-        self._channel.scratch = source.scratch
+        self._channel.scratch = Scratch(on_disk=source.is_large)
         self.deployment.change_values(source)
         try:
             await self.deployment.ready()

@@ -110,11 +110,13 @@ class Upload:
             place.recipe = source.recipe
         elif isinstance(source, DaskRows):
             place.staged = await self._run(0.0, staging.enter_context(source.staged(ids.rows)))
-        elif len(pieces := list(source.pieces(ids.rows))) == 1 and not source.scratch.on_disk:
+        elif not source.is_large or (
+            source.fits_whole and isinstance(ids.rows, slice)
+        ):  # a view costs nothing
             place.rows = await self._read(ids.rows, nnz)
         else:
             first_row, row_count = 0, count_of(ids.rows)
-            for piece in pieces:
+            for piece in source.pieces(ids.rows):
                 await self._slots.acquire()
                 try:
                     rows = await self._read(piece, nnz * count_of(piece) // row_count)

@@ -18,6 +18,10 @@ class Shaped(Protocol):
     def shape(self) -> tuple[int, int]: ...
 
 
+class RowSums:
+    """Stands for b = A @ ones, which the peers of a large matrix make for themselves."""
+
+
 def require_square(matrix: Shaped, job: str) -> int:
     rows, columns = matrix.shape
     if rows != columns or rows == 0:

@@ -10,7 +10,7 @@ import numpy as np
 from peermv.arrays import EPSILON, Array
 from peermv.checks import AUTO, nonnegative_number
 from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, RunOrder
-from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
+from peermv.drivers.arguments import RowSums, iteration_limit, require_square, solver_vectors
 from peermv.drivers.causes import ROUNDING, UNCONFIRMED, in_words
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.drivers.matched_rows import MatchedRows
@@ -38,10 +38,6 @@ _MAX_CAUSES_SHOWN = 3
 _MOST_ALLOWANCES = 2  # that an attempt may use up, however near the end it seems
 _CONSOLATION = 100  # the allowance for lowering a residual that can't meet rtol
 MOST_MODES = 32
-
-
-class RowSums:
-    """Stands for b = A @ ones, which the peers of a large matrix make for themselves."""
 
 
 @dataclass(frozen=True)

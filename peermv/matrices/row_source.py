@@ -70,7 +70,12 @@ class RowSource(ABC):
     @property
     def scratch(self) -> Scratch:
         """Where the submitter keeps what has an entry for each row."""
-        return IN_MEMORY if self.fits_whole and max(self.shape) < LONG_VECTOR_ROWS else ON_DISK
+        return ON_DISK if self.is_large else IN_MEMORY
+
+    @property
+    def is_large(self) -> bool:
+        """Then it is read in blocks, and what the peers send back rests on disk."""
+        return not self.fits_whole or max(self.shape) >= LONG_VECTOR_ROWS
 
     @property
     def csr_bytes(self) -> int:
@@ -195,7 +200,12 @@ class RowsInMemory(RowSource):
         return rows_of(self._matrix, picked)
 
     def block_end(self, start: int) -> int:
-        return super().block_end(start) if self.scratch.on_disk else self.shape[0]
+        return super().block_end(start) if self.is_large else self.shape[0]
+
+    @property
+    def scratch(self) -> Scratch:
+        """A few vectors are little beside the matrix, and much quicker in memory."""
+        return IN_MEMORY if self.fits_whole else ON_DISK
 
     def whole(self) -> Csr:
         return self._matrix

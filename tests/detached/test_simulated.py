@@ -15,7 +15,7 @@ import scipy.sparse.linalg
 
 import peermv
 from peermv.client import submission
-from peermv.drivers.solve import RowSums
+from peermv.drivers.arguments import RowSums
 from peermv.peer.keeper import coordination, kept_job, service, store
 from peermv.peer.keeper.bundles import pack
 from peermv.simulator import cluster as clusters

@@ -8,7 +8,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import peermv
-from peermv.drivers.solve import RowSums
+from peermv.drivers.arguments import RowSums
 from peermv.preconditioners import PRECONDITIONERS
 from peermv.solvers import SOLVERS
 from tests.large.streamed import Streamed

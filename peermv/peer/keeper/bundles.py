@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse
 
 from peermv.arrays import Array, Csr, csr_view
-from peermv.drivers.solve import RowSums
+from peermv.drivers.arguments import RowSums
 from peermv.errors import InputError
 from peermv.matrices import as_csr
 from peermv.matrices.recipes import generated_rows

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
@@ -13,8 +13,6 @@ from peermv.checks import is_auto
 from peermv.coordinator.job import Job
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.coordinator.worker_pool import NoPeersError
-from peermv.drivers.journal import JournaledRunner
-from peermv.drivers.kinds import KINDS, findings
 from peermv.errors import Error, InputError, JobError, ShortageError
 from peermv.links import LinkModel
 from peermv.matrices.row_source import RowSource
@@ -23,6 +21,9 @@ from peermv.peer.keeper.kept_job import KeptJob
 from peermv.peer.keeper.store import DamageError, StoreError
 from peermv.protocol.job_control import JobIdentity
 from peermv.protocol.world import World
+
+if TYPE_CHECKING:  # an idle peer needs no drivers
+    from peermv.drivers.journal import JournaledRunner
 
 log = logging.getLogger("peermv")
 
@@ -80,6 +81,8 @@ class Coordination:
 
     async def _attempt(self) -> bool:
         """False if the peers lack room. It had room once, so those that are away may bring that back."""
+        from peermv.drivers.kinds import KINDS
+
         kept, job = self._kept, None
         inputs = await kept.load(kept.manifest.inputs)
         if kept.manifest.kind not in KINDS:
@@ -106,6 +109,9 @@ class Coordination:
         return True
 
     async def _perform(self, job: Job, arguments: dict[str, Any]) -> dict[str, Any]:
+        from peermv.drivers.journal import JournaledRunner
+        from peermv.drivers.kinds import KINDS, findings
+
         manifest = self._kept.manifest
         kind, runner = KINDS[manifest.kind], JournaledRunner(job, await self._journal())
         saving = asyncio.create_task(self._keep_checkpoints(runner))
@@ -132,7 +138,7 @@ class Coordination:
             kept.amend(checkpoint=(), iterations=0)
             return None
 
-    async def _keep_checkpoints(self, runner: JournaledRunner) -> None:
+    async def _keep_checkpoints(self, runner: "JournaledRunner") -> None:
         kept, clock, gap_s = self._kept, self._world.clock, 0.0
         while True:
             await asyncio.sleep(max(SHORTEST_SAVING_GAP_S, gap_s))
