@@ -24,7 +24,7 @@ from peermv.peer.keeper.bundles import PIECE_BYTES, unpack
 from peermv.peer.keeper.homes import may_share_network, read_home, write_home
 from peermv.peer.keeper.manifest_file import read_copy, read_manifest, write_manifest
 from peermv.peer.keeper.shelves import Shelf, abandoned_shelves, empty_shelf, job_folders, running_homes
-from peermv.peer.keeper.usage import Usage
+from peermv.peer.keeper.usage import DiskUsage
 from peermv.protocol.detached import Bundle, Copy, Manifest, StoredFile
 from peermv.scratch import mapped
 
@@ -51,7 +51,7 @@ class Store:
         self.path, self._home = path, home
         self.borrowed: dict[str, str] = {}  # the jobs here that have another home
         self._may_have_moved = False
-        self._usage = Usage(path)
+        self._usage = DiskUsage(path)
         self._limit_bytes = limit_bytes
         self._shelf: Shelf | None = None
         self._manifests: dict[str, Manifest] = {}

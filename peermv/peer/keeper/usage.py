@@ -8,7 +8,7 @@ from peermv.peer.keeper import manifest_file
 from peermv.peer.keeper.shelves import job_folders
 
 
-class Usage:
+class DiskUsage:
     """Adds up a store's jobs, with the room set aside for their results. It rereads only changed ones."""
 
     def __init__(self, store: Path) -> None:
