@@ -168,9 +168,14 @@ class Scratch:
             drop_pages()
             release_freed_memory(collect=False)
 
-    def computed(self, function: Callable[..., Array], *vectors: Array) -> Array:
+    def computed(
+        self, function: Callable[..., Array], *vectors: Array, dtype: DTypeLike | None = None
+    ) -> Array:
         """`function(*vectors)`, for one that works entry by entry."""
-        whole = self.empty(len(vectors[0]), function(*(one[:0] for one in vectors)).dtype)
+        if not self.on_disk:
+            return np.asarray(function(*vectors), dtype)
+        dtype = function(*(one[:0] for one in vectors)).dtype if dtype is None else dtype
+        whole = self.empty(len(vectors[0]), dtype)
         for rows in stretches(len(whole)):
             whole[rows] = function(*(one[rows] for one in vectors))
         return whole

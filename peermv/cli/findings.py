@@ -2,16 +2,16 @@
 
 import math
 
-import numpy as np
 import scipy.linalg
 
 from peermv.arrays import Array
 from peermv.errors import JobError
+from peermv.matrices.long_vectors import first_row_not_finite
 from peermv.scratch import each_stretch
 
 
 def of_product(y: Array) -> dict[str, object]:
-    if not all(each_stretch(lambda part: np.isfinite(part).all(), y)):
+    if first_row_not_finite(y) is not None:
         raise JobError("The result overflows double precision. Scale the matrix or x, or lower --power.")
     return {"norm": math.hypot(*each_stretch(lambda part: scipy.linalg.norm(part.ravel()), y))}
 

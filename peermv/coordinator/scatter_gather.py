@@ -16,7 +16,7 @@ from peermv.kernels.cost import vector_seconds
 from peermv.protocol.messages import Failure, Multiply, Precondition, Product
 from peermv.protocol.rpc import Channel, RefusedError
 from peermv.protocol.world import Compute
-from peermv.scratch import IN_MEMORY, ON_DISK, Scratch, count_touched, put, take
+from peermv.scratch import Scratch, count_touched, put, take
 
 T = TypeVar("T")
 Operation: TypeAlias = Literal["plain", "transposed", "adjoint"]
@@ -45,8 +45,7 @@ class ScatterGather:
 
     @property
     def _scratch(self) -> Scratch:
-        """Whoever holds a whole matrix has room for its products too."""
-        return IN_MEMORY if self._deployment.partition.source.fits_whole else ON_DISK
+        return self._deployment.partition.source.scratch
 
     async def multiply(self, x: Array, operation: Operation = "plain", out: Array | None = None) -> Array:
         """A x, Aᵀ x or Aᴴ x, redone until every fragment has answered. `x` has the product's type."""

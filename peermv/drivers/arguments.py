@@ -7,7 +7,8 @@ import numpy as np
 from peermv.arrays import Array, checked_vectors
 from peermv.checks import whole_number
 from peermv.errors import InputError
-from peermv.scratch import IN_MEMORY, Scratch, stretches
+from peermv.matrices.long_vectors import first_row_not_finite
+from peermv.scratch import IN_MEMORY, Scratch
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 
@@ -34,10 +35,8 @@ def solver_vectors(name: str, value: Any, rows: int, scratch: Scratch = IN_MEMOR
     array = checked_vectors(name, value, rows)
     if array.dtype != (dtype := np.complex128 if array.dtype.kind == "c" else np.float64):
         array = scratch.copy(array, dtype)
-    for part in stretches(rows, array[:1].size):
-        if not np.isfinite(array[part]).all():
-            row = part.start + np.argwhere(~np.isfinite(array[part]))[0, 0]
-            raise InputError(f"{name} holds NaN or infinity, first in row {row:,} (counting from 0).")
+    if (row := first_row_not_finite(array)) is not None:
+        raise InputError(f"{name} holds NaN or infinity, first in row {row:,} (counting from 0).")
     return array
 
 

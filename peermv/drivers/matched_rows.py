@@ -1,6 +1,8 @@
 """The same equations in an order that puts large entries on the diagonal: P A x = P b."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -35,23 +37,24 @@ def matched_rows(summary: MatrixSummary) -> MatchedRows | None:
     """None if the user's order is about as good as any, or the submitter has no room for another."""
     source, share = summary.source, summary.diagonal_share
     enough = _DEFINITE_DIAGONAL if summary.maybe_definite else _STRONG_DIAGONAL
-    if summary.has_empty_rows or share >= enough or not may_match_rows(source):
+    if summary.has_empty_rows or share >= enough or not _may_match_rows(source):
         return None
-    order = _better_order(summary)
+    whole = cache(source.whole)  # a streamed matrix is read for it at most once
+    order = _better_order(summary, whole)
     if order is None or (order == np.arange(summary.rows)).all():
         return None
-    matrix = source.whole()[order]
+    matrix = whole()[order]
     return MatchedRows(order, matrix, MatrixSummary(RowsInMemory(matrix)))
 
 
-def may_match_rows(source: RowSource) -> bool:
+def _may_match_rows(source: RowSource) -> bool:
     """Matching needs the whole matrix on the submitter, which rows that never pass through it stay off."""
     if source.fits_whole:
         return True
     return source.is_uploaded and _COPIES_FOR_MATCHING * source.csr_bytes <= available_memory_bytes()
 
 
-def _better_order(summary: MatrixSummary) -> Array | None:
+def _better_order(summary: MatrixSummary, whole: Callable[[], Csr]) -> Array | None:
     source = summary.source
     columns, is_taken = summary.scratch.empty(summary.rows, np.int64), np.zeros(summary.rows, bool)
     for rows, largest in source.each_block(_largest_columns, by_rows=[summary.diagonal]):
@@ -61,7 +64,7 @@ def _better_order(summary: MatrixSummary) -> Array | None:
     if summary.hermitian or summary.diagonal_share > _WEAK_DIAGONAL:
         return None
     try:
-        return match_rows(source.whole()).order
+        return match_rows(whole()).order
     except PreconditionerError:
         return None
 

@@ -11,7 +11,8 @@ from peermv.coordinator.run_order import RunOrder
 from peermv.drivers.arguments import require_square, solver_vectors
 from peermv.drivers.runner import Runner
 from peermv.errors import JobError
-from peermv.scratch import each_stretch, put
+from peermv.matrices.long_vectors import first_row_not_finite
+from peermv.scratch import put
 from peermv.solvers.descriptor import MAX_ITERATIONS, Spec
 from peermv.solvers.state import ANSWER, State
 
@@ -28,7 +29,7 @@ async def power(runner: Runner, x: Any, count: int) -> Array:
         if outcome.abandoned:
             raise JobError(outcome.ending)
         put(column, slice(None), outcome.state[ANSWER])
-    if not all(each_stretch(lambda part: np.isfinite(part).all(), result)):
+    if first_row_not_finite(result) is not None:
         message = f"A^{count} x overflowed: it holds infinity or NaN. Scale the matrix, or lower the power."
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     return result.reshape(x.shape)

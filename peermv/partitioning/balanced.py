@@ -10,7 +10,6 @@ from peermv.partitioning.contiguous import contiguous
 from peermv.partitioning.dealing import deal
 from peermv.partitioning.paper_greedy import gfsnz, sorted_gfsnz
 from peermv.partitioning.rows import (
-    computed,
     fill_empty_fragments,
     fragment_counts,
     in_own_order,
@@ -68,7 +67,7 @@ def _largest_first(row_loads: Array, speeds: Array, scratch: Scratch) -> Array:
     shares = speeds / speeds.sum()
     longest, filled = row_loads.max(), int(np.count_nonzero(row_loads))
     order = stable_order(
-        computed(scratch, row_loads.dtype, lambda loads: longest - loads, row_loads), scratch
+        scratch.computed(lambda loads: longest - loads, row_loads, dtype=row_loads.dtype), scratch
     )
     dealt = scratch.empty(len(order), np.int32)
     deal(scratch.picked(row_loads, order[:filled]), -np.rint(shares * row_loads.sum()), dealt[:filled])

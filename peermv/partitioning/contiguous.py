@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.partitioning.rows import computed, full_row_load, loads_of
+from peermv.partitioning.rows import full_row_load, loads_of
 from peermv.scratch import IN_MEMORY, STRETCH_ENTRIES, Scratch, stretches
 
 # Finishes this close count as equal, so that rounding can't hide one from the search.
@@ -116,7 +116,7 @@ def _level_cut(prefix: Array, speeds: Array, caps: Array, scratch: Scratch) -> A
     rows, count = len(prefix) - 1, len(speeds)
     total = prefix[-1]
     mirrored = _latest_cut(
-        computed(scratch, prefix.dtype, lambda sums: total - sums, prefix[::-1]), caps[::-1]
+        scratch.computed(lambda sums: total - sums, prefix[::-1], dtype=prefix.dtype), caps[::-1]
     )
     if mirrored is None:
         return None

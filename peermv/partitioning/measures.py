@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from peermv.arrays import Array, Csr, Selection, distinct, places_outside, selection
 from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import RowSource, as_source
-from peermv.partitioning.rows import computed, fragment_counts, owners_of, stable_order
+from peermv.partitioning.rows import fragment_counts, owners_of, stable_order
 from peermv.partitioning.tally import laid_end_to_end, tally
 from peermv.scratch import each_stretch, scratch_folder, stretches
 
@@ -186,7 +186,7 @@ class Partition:
         for columns, readers, uses in self._reads():
             # One number that ranks by uses first, and by lowness of the fragment second.
             np.maximum.at(best, columns, uses.astype(np.int64) * self.count - readers)
-        return computed(self.source.scratch, np.int32, lambda ranks: -ranks % self.count, best)
+        return self.source.scratch.computed(lambda ranks: -ranks % self.count, best, dtype=np.int32)
 
     @cached_property
     def needed(self) -> Array:

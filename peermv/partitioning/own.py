@@ -19,7 +19,6 @@ from peermv.arrays import Array
 from peermv.errors import InputError
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning.measures import Partition
-from peermv.partitioning.rows import computed
 from peermv.scratch import each_stretch, stretches
 
 FUNCTION_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<function>[^\W\d]\w*)")
@@ -42,7 +41,7 @@ def own_owners(A: RowSource, count: int, method: object, seed: int) -> tuple[str
         with _running(name):
             method = method(matrix, count, seed)
     source = "The owner array" if name == "owners" else f"The owner array from {name}"
-    return name, computed(A.scratch, np.int32, np.array, _checked(method, A.shape[0], count, source))
+    return name, A.scratch.computed(np.array, _checked(method, A.shape[0], count, source), dtype=np.int32)
 
 
 def own_count(method: object, rows: int) -> int | None:

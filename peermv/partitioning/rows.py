@@ -3,30 +3,18 @@
 Given a `scratch` on disk, they keep their long results there, and work a stretch at a time.
 """
 
-from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from peermv.arrays import Array
 from peermv.matrices.limits import index_type
 from peermv.scratch import IN_MEMORY, Scratch, each_stretch, put, stretches
 
 
-def computed(scratch: Scratch, dtype: DTypeLike, function: Callable[..., Array], *arrays: Array) -> Array:
-    """`function(*arrays)`, for one that works element by element."""
-    if not scratch.on_disk:
-        return function(*arrays).astype(dtype, copy=False)
-    result = scratch.empty(len(arrays[0]), dtype)
-    for part in stretches(len(result)):
-        result[part] = function(*(array[part] for array in arrays))
-    return result
-
-
 def loads_of(prefix: Array, scratch: Scratch) -> Array:
     """The load of each row."""
-    return computed(scratch, prefix.dtype, np.subtract, prefix[1:], prefix[:-1])
+    return scratch.computed(np.subtract, prefix[1:], prefix[:-1], dtype=prefix.dtype)
 
 
 def owners_of(bounds: Array, scratch: Scratch = IN_MEMORY) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.partitioning.rows import computed, fragment_counts, fragment_loads, stable_order
+from peermv.partitioning.rows import fragment_counts, fragment_loads, stable_order
 from peermv.scratch import IN_MEMORY, Scratch
 
 
@@ -15,7 +15,7 @@ class Fragments:
         self.loads = fragment_loads(row_loads, owner, count)
         self.row_counts = fragment_counts(owner, count)
         # Narrowed, so that looking up scattered rows stays in the cache.
-        self._row_loads = computed(scratch, np.min_scalar_type(row_loads.max()), np.asarray, row_loads)
+        self._row_loads = scratch.computed(np.asarray, row_loads, dtype=np.min_scalar_type(row_loads.max()))
         self._rows = np.split(stable_order(owner, scratch), np.cumsum(self.row_counts)[:-1])
         self._offers: dict[int, Array] = {}
 
