@@ -4,17 +4,20 @@ import itertools
 import math
 import os
 import re
+from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from peermv.errors import InputError
-from peermv.links.model import Host, LinkModel
+from peermv.links.model import Host, LinkModel, SiteLink
 from peermv.links.presets import PRESETS, Preset, load_preset
 from peermv.links.toml_file import convert_table, read_toml, unknown_name
-from peermv.links.units import parse_bandwidth, parse_seconds
+from peermv.links.units import parse_bandwidth, parse_seconds, parse_share
+
+Rated = TypeVar("Rated", Host, SiteLink)
 
 MAX_DESCRIBED_PEERS = 100_000
 MAX_SITES = 1024
@@ -22,18 +25,24 @@ MAX_SITES = 1024
 # What a description leaves out is too fast to matter: 10 Gbit and no delay.
 _IDEAL_HOST = Host(uplink_bytes_per_s=1.25e9, downlink_bytes_per_s=1.25e9)
 _IDEAL = Preset(LinkModel("", _IDEAL_HOST, (_IDEAL_HOST,)))
-_SHORT_KEYS = ("latency", "bandwidth", "uplink", "downlink", "last_mile", "jitter", "speeds")
+_SHORT_KEYS: tuple[str, ...] = ("latency", "bandwidth", "uplink", "downlink", "last_mile", "jitter", "speeds")
+_SHORT_KEYS += ("loss", "nat", "cores")
 _FORMS = f"a preset ({', '.join(PRESETS)}), a TOML file, or settings like latency=20ms,bandwidth=100Mbit"
 
 _Quantity = str | int | float | None  # a bare number gets this far, to be told that it lacks a unit
 
 
-class _LinkKeys(msgspec.Struct):
-    """The keys that describe a host's link."""
+class _RateKeys(msgspec.Struct):
+    """The keys that describe a site's link."""
 
     bandwidth: _Quantity = None
     uplink: _Quantity = None
     downlink: _Quantity = None
+
+
+class _LinkKeys(_RateKeys):
+    """The keys that describe a host's link."""
+
     last_mile: _Quantity = None
 
 
@@ -42,6 +51,7 @@ class _MachineKeys(_LinkKeys):
 
     speed: str | float | None = None
     site: str | None = None
+    nat: bool | None = None
 
 
 class _GroupKeys(_MachineKeys):
@@ -58,6 +68,10 @@ class _NetworkKeys(_LinkKeys):
     latency: _Quantity = None
     jitter: _Quantity = None
     speeds: list[str | float] | str | float | None = None
+    loss: _Quantity = None
+    nat: _Quantity = None
+    cores: _Quantity = None
+    sites: dict[str, _RateKeys] = {}
     submitter: _MachineKeys = msgspec.field(default_factory=_MachineKeys)
     peers: list[_GroupKeys] | _GroupKeys = []
     latencies: dict[str, dict[str, _Quantity]] = {}
@@ -135,12 +149,19 @@ def _build(description: _NetworkKeys, name: str) -> LinkModel:
     if description.speeds is not None:
         period = min(math.lcm(len(peers), len(speeds)), MAX_DESCRIBED_PEERS)
         peers = [replace(peers[at % len(peers)], speed=speeds[at % len(speeds)]) for at in range(period)]
+    if description.nat is not None:
+        if any(group.nat is not None for group in groups):
+            raise InputError("Both the network's 'nat' and a peer's are given. Keep one.")
+        peers = _with_nat(peers, parse_share(description.nat, "nat"))
     return LinkModel(
         name,
         _with_machine(common(base.submitter), description.submitter, sites, "submitter."),
         tuple(peers),
         _site_latencies(base, description, sites),
         0.0 if description.jitter is None else parse_seconds(description.jitter, "jitter"),
+        site_links=_site_links(description, sites),
+        loss=0.0 if description.loss is None else parse_share(description.loss, "loss"),
+        shared_cores=None if description.cores is None else _cores(description.cores),
     )
 
 
@@ -152,7 +173,7 @@ def _preset(name: str | None) -> Preset:
     return load_preset(name.strip().lower())
 
 
-def _with_link(host: Host, link: _LinkKeys, prefix: str = "") -> Host:
+def _with_rates(host: Rated, link: _RateKeys, prefix: str) -> Rated:
     if link.bandwidth is not None:
         rate = parse_bandwidth(link.bandwidth, f"{prefix}bandwidth")
         host = replace(host, uplink_bytes_per_s=rate, downlink_bytes_per_s=rate)
@@ -160,6 +181,11 @@ def _with_link(host: Host, link: _LinkKeys, prefix: str = "") -> Host:
         host = replace(host, uplink_bytes_per_s=parse_bandwidth(link.uplink, f"{prefix}uplink"))
     if link.downlink is not None:
         host = replace(host, downlink_bytes_per_s=parse_bandwidth(link.downlink, f"{prefix}downlink"))
+    return host
+
+
+def _with_link(host: Host, link: _LinkKeys, prefix: str = "") -> Host:
+    host = _with_rates(host, link, prefix)
     if link.last_mile is not None:
         host = replace(host, last_mile_s=parse_seconds(link.last_mile, f"{prefix}last_mile"))
     return host
@@ -170,7 +196,35 @@ def _with_machine(host: Host, machine: _MachineKeys, sites: dict[str, int], pref
         host = replace(host, speed=_speed(machine.speed, f"{prefix}speed"))
     if machine.site is not None:
         host = replace(host, site=sites[_site_key(machine.site)])
+    if machine.nat is not None:
+        host = replace(host, behind_nat=machine.nat)
     return _with_link(host, machine, prefix)
+
+
+def _with_nat(peers: list[Host], share: float) -> list[Host]:
+    """That share of the peers behind NAT, evenly spread. The first is reachable, unless none is."""
+    hidden, among = Fraction(share).limit_denominator(1000).as_integer_ratio()
+    return [
+        replace(peers[at % len(peers)], behind_nat=(at + 1) * hidden // among > at * hidden // among)
+        for at in range(min(math.lcm(len(peers), among), MAX_DESCRIBED_PEERS))
+    ]
+
+
+def _cores(given: str | float) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", str(given).strip()):
+        raise InputError(
+            f"The key 'cores' has {given!r}. Give the number that all hosts share, like cores=2."
+        )
+    return int(given)
+
+
+def _site_links(description: _NetworkKeys, sites: dict[str, int]) -> tuple[SiteLink, ...]:
+    links: dict[int, SiteLink] = {}
+    for name, keys in description.sites.items():
+        if sites[_site_key(name)] in links:
+            raise InputError(f"The site {name!r} is given twice in sites. Keep one.")
+        links[sites[_site_key(name)]] = _with_rates(SiteLink(), keys, f"sites.{name}.")
+    return tuple(links.get(site, SiteLink()) for site in sites.values()) if links else ()
 
 
 def _speeds(given: list[str | float] | str | float) -> list[float]:
@@ -198,12 +252,13 @@ def _site_key(name: str) -> str:
 
 
 def _number_sites(preset: Preset, description: _NetworkKeys, machines: list[_MachineKeys]) -> dict[str, int]:
-    """Every site's number. A name that only a host or only `latencies` uses is taken for a typing error."""
+    """Every site's number. A name that only hosts use, or that none does, is taken for a typing error."""
     inhabited = [machine.site for machine in machines if machine.site is not None]
     listed = [name for start, ends in description.latencies.items() for name in (start, *ends)]
     for names, others, where in (
-        (inhabited, listed, ": it has no latencies"),
+        (inhabited, [*listed, *description.sites], ": it has no latencies"),
         (listed, inhabited, " in latencies"),
+        (list(description.sites), inhabited, " in sites"),
     ):
         known = {_site_key(name): name for name in (*preset.sites, *others) if name}
         stranger = next((name for name in names if _site_key(name) not in known), None)
@@ -211,7 +266,7 @@ def _number_sites(preset: Preset, description: _NetworkKeys, machines: list[_Mac
             raise unknown_name("site", stranger, known.values(), where)
         if stranger is not None:
             raise InputError(
-                f"The site {stranger!r} needs both a host that is there and an entry in [latencies]."
+                f"The site {stranger!r} needs both a host there and an entry in [latencies] or [sites]."
             )
     keys = dict.fromkeys(_site_key(name) for name in (*preset.sites, *inhabited))
     if len(keys) > MAX_SITES:

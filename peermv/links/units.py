@@ -45,6 +45,18 @@ def parse_bandwidth(text: object, what: str = "bandwidth") -> float:
     return rate
 
 
+def parse_share(text: object, what: str = "share") -> float:
+    """A share of the whole from "0.5%". A bare 0.5 could be that or a half, so it is refused."""
+    cure = "Write it like 0.5%."
+    number, unit = _split(text, what, cure)
+    if number == 0 and not unit:
+        return 0.0
+    share = _scale(number, 1 if unit == "%" else None, text, unit, what, cure) / 100
+    if share > 1:
+        raise InputError(f"The {what} can't be over 100%, but is {text!r}.")
+    return share
+
+
 def format_bytes(size: float) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= 0.9995 * scale:
