@@ -173,6 +173,9 @@ def eigen(
     which: Annotated[
         str, Option(metavar="W", help="largest or smallest, by real part, or magnitude.")
     ] = "largest",
+    v0: Annotated[
+        Path | None, Option(metavar="FILE", help="Start from these guesses at the vectors."), Reads()
+    ] = None,
     rtol: Rtol = 1e-8,
     maxiter: Maxiter = None,
 ) -> None:
@@ -183,17 +186,19 @@ def eigen(
     from peermv.cli import findings, running
     from peermv.cli.detaching import detach
     from peermv.drivers.arguments import require_square
+    from peermv.matrices import open_vectors
     from peermv.planning import expected_products
 
     require_choice("--which", which, WHICH)
-    A = running.read_problem(matrix, job).matrix
-    require_square(A, "An eigenproblem")
+    A = running.read_problem(matrix, job, v0).matrix
+    rows = require_square(A, "An eigenproblem")
+    start = None if v0 is None else open_vectors(v0, rows=rows)
     products = expected_products(A, "eigen")
     if job.detach:
-        detach(job, "eigen", A, products, k=k, which=which, rtol=rtol, maxiter=maxiter)
+        detach(job, "eigen", A, products, k=k, which=which, v0=start, rtol=rtol, maxiter=maxiter)
         return
     with running.distributed(A, job, products) as D, running.live_progress(D) as on_step:
-        result = D.eigen(k, which, rtol=rtol, maxiter=maxiter, callback=on_step)
+        result = D.eigen(k, which, v0=start, rtol=rtol, maxiter=maxiter, callback=on_step)
     listed = findings.of_eigenpairs(result.values, result.residuals, result.errors)
     running.finish(D, job, result.vectors, {} if job.json else listed)
 

@@ -150,6 +150,7 @@ class DistributedMatrix(CheckedOperator):
         k: int | None = None,
         which: str = "largest",
         *,
+        v0: Any = None,
         rtol: float = 1e-8,
         maxiter: int | None = None,
         callback: Callback | None = None,
@@ -159,13 +160,15 @@ class DistributedMatrix(CheckedOperator):
         Args:
             k: How many: by default 3 of a symmetric or Hermitian matrix. Any other has only 1.
             which: "largest" or "smallest" by real part, or "magnitude".
+            v0: A guess at one vector, a block with a guess in each column, or the name of a file of them.
             rtol: Stop when each ‖A v − λ v‖ ≤ rtol |λ|, as far as rounding allows.
             maxiter: The most iterations. By default ten times the rows, and at least 10,000.
             callback: Is called with each iteration and its residual.
 
         >>> lowest = D.eigen(3, "smallest").values
         """
-        call = partial(eigen, k=k, which=which, rtol=rtol, maxiter=maxiter)
+        v0 = opened_if_named(v0, self.shape[0])
+        call = partial(eigen, k=k, which=which, v0=v0, rtol=rtol, maxiter=maxiter)
         result = self._perform("eigen", lambda: call(JobRunner(self._job)), callback)
         self._keep(result, "values", "residuals", "errors", "converged", "iterations", "reason")
         return self._with_costs(result)

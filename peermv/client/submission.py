@@ -37,7 +37,7 @@ log = logging.getLogger("peermv")
 
 LOOK_AGAIN_S = 1.0
 REPORT_BYTES = 2**14
-_OF_FILES = {"b", "x", "x0", "modes"}  # arguments that may name one
+_OF_FILES = {"b", "x", "x0", "v0", "modes"}  # arguments that may name one
 MAKE_ROOM = "Cancel jobs whose results are fetched, or start peers with a larger --disk or another --store."
 
 

@@ -16,7 +16,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from peermv.arrays import Array
+from peermv.arrays import EPSILON, Array
 from peermv.kernels.cost import dense_seconds
 from peermv.linalg import Operator
 from peermv.linalg.vectors import random_vector, zero_vectors
@@ -24,20 +24,24 @@ from peermv.preconditioners.descriptor import Form, Preconditioner
 from peermv.solvers.descriptor import SolverDescriptor, Tolerance, Workspace
 from peermv.solvers.eigen_residuals import length, row_scales
 from peermv.solvers.monitor import CONVERGED, MAXITER, NOT_FINITE, Monitor
-from peermv.solvers.ritz import MAX_EIGENPAIRS, VALUES, VECTORS, EigenSpec, ranked, rayleigh_ritz
+from peermv.solvers.ritz import MAX_EIGENPAIRS, VALUES, VECTORS, EigenSpec, merits, ranked, rayleigh_ritz
 from peermv.solvers.state import Lazy, State
 
 _REFRESH_ITERATIONS = 40  # between true products, which undo the drift of A X and A P
 _SYMMETRIZE_ITERATIONS = 15
 _REFRESH_FALL = 30  # a vector whose weight fell by this factor still has the rounding errors of before
 _BEARABLE_SKEW = 1e-3  # of a value
+_SETTLED = 0.03  # of a spare value's distance from the wanted ones: what it may still be expected to move
 _CHUNK_BYTES = 2**19
 
 
 class LobpcgSpec(EigenSpec, frozen=True, kw_only=True):
-    """The inputs are "row_sizes", the magnitudes of the "diagonal", and "free": 0 for rows to leave out."""
+    """The inputs are "row_sizes" and the magnitudes of the "diagonal".
 
-    spares: Annotated[int, msgspec.Meta(ge=0, le=MAX_EIGENPAIRS)]  # vectors of the block beyond `count`
+    There may be "free", which is 0 for rows to leave out, and "guesses" at the vectors, as columns.
+    """
+
+    spares: Annotated[int, msgspec.Meta(ge=0, le=MAX_EIGENPAIRS + 1)]  # vectors of the block beyond `count`
     rounding_rtol: Tolerance  # the relative residual that a row's rounding counts as
     asymmetry: Tolerance = 0.0  # as a share of a row
 
@@ -77,7 +81,8 @@ class _Block(Monitor):
         self._kept = self._width  # the length of X and P together
         self._values = np.zeros(self._width)
         self._moving = np.arange(self._width)
-        self._free = inputs.get("free")
+        self._earlier_values = np.full(self._width, np.inf)
+        self._free, self._guesses = inputs.get("free"), inputs.get("guesses")
         self._diagonal = inputs["diagonal"]
         self._roots = np.sqrt(inputs["row_sizes"] / spec.matrix_norm)
         self._weights = np.ones(self._width)  # ‖√D x‖ for the row sizes D, as of the iteration before
@@ -92,6 +97,9 @@ class _Block(Monitor):
         else:
             for number in range(self._width):
                 self._basis[number] = random_vector(self._A.row_map.ids, self._spec.seed, number)
+            if self._guesses is not None:  # in the place of steps, which may be dependent or useless
+                self._kept += self._guesses.shape[1]
+                self._basis[self._width : self._kept] = self._guesses.T
         state["block"] = Lazy(lambda: self._basis[: self._kept].T)
         await self._refresh()
         _, gram, projected = await self._sum_products(self._kept, np.zeros((3, self._width)))
@@ -208,7 +216,19 @@ class _Block(Monitor):
             reach = np.abs(self._values) + norms
             deciding = np.flatnonzero(reach >= abs(self._values[deciding[-1]]))
         self._moving = np.flatnonzero(residuals > spec.rtol)
+        if self._guesses is not None:
+            deciding = np.union1d(deciding, self._unsettled(order[spec.count - 1]))
+        self._earlier_values = self._values
         self.judge(float(residuals[deciding].max()))
+
+    def _unsettled(self, last: int) -> Array:
+        """The vectors whose values could yet pass the last wanted one.
+
+        A guess may be exact, and of the wrong pair. Only those that began at random would then find out.
+        """
+        merit, earlier = (merits(one, self._spec.which) for one in (self._values, self._earlier_values))
+        to_come = np.abs(merit - earlier) * (self.iteration - self._began)
+        return np.flatnonzero(to_come > np.maximum(_SETTLED * (merit[last] - merit), EPSILON * np.abs(merit)))
 
     async def _rotate(self, gram: Array, projected: Array, moved: Array) -> None:
         """Replace X and P by the best combinations of the basis."""

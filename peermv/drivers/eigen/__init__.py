@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from peermv.arrays import Array
 from peermv.checks import nonnegative_number, whole_number
-from peermv.drivers.arguments import iteration_limit, require_square
+from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
 from peermv.drivers.checked_runs import CheckedRuns
 from peermv.drivers.eigen.asymmetry import SKEWED
 from peermv.drivers.eigen.general import GeneralSearch
@@ -44,6 +46,7 @@ async def eigen(
     *,
     k: int | None = None,
     which: str = "largest",
+    v0: Any = None,
     rtol: float = 1e-8,
     maxiter: int | None = None,
 ) -> EigenResult:
@@ -52,6 +55,7 @@ async def eigen(
     rows = require_square(summary, "An eigenproblem")
     end = cast(Which, require_choice("which", which, WHICH))
     rtol = nonnegative_number("rtol", rtol)
+    start = None if v0 is None else _checked_start(v0, rows)
     runs = CheckedRuns(runner, iteration_limit(maxiter, rows, least=1))
     norm = await runs.compute(2, lambda: float(summary.row_magnitudes.max()) or 1.0)
     if not 1e-300 < norm < 1e300:
@@ -65,7 +69,8 @@ async def eigen(
             "This matrix isn't symmetric or Hermitian, so only one pair can be found: use k = 1."
         )
     await runs.compute(2, lambda: summary.row_sizes)
-    problem = Eigenproblem(summary, k, end, rtol, runner.seed % 2**32, max(2000, 20 * math.isqrt(rows)))
+    patience = max(2000, 20 * math.isqrt(rows))
+    problem = Eigenproblem(summary, k, end, rtol, runner.seed % 2**32, patience, start)
     pairs, cause = await (
         hermitian_pairs(runs, problem) if hermitian else GeneralSearch(runs, problem).pair()
     )
@@ -82,3 +87,15 @@ async def eigen(
         runs.iterations,
         runs.reason(cause),
     )
+
+
+def _checked_start(v0: Any, rows: int) -> Array:
+    """Its columns that aren't zero, each with a largest entry of magnitude 1."""
+    block = solver_vectors("v0", v0, rows).reshape(rows, -1)
+    sizes = np.abs(block).max(axis=0)
+    if not sizes.any():
+        raise InputError("v0 holds only zeros. Give a guess at the eigenvectors, or leave it out.")
+    if block.shape[1] > MAX_EIGENPAIRS:
+        raise InputError(f"v0 can have at most {MAX_EIGENPAIRS} columns, and it has {block.shape[1]:,}.")
+    scaled: Array = block[:, sizes > 0] / sizes[sizes > 0]
+    return scaled

@@ -20,6 +20,7 @@ from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.solvers.eigen_residuals import RELATIVE_ROUNDING, rounding_share
 from peermv.solvers.lobpcg import LobpcgSpec
 from peermv.solvers.monitor import CONVERGED
+from peermv.solvers.ritz import MAX_EIGENPAIRS
 from peermv.solvers.state import State
 
 # A value is claimed if its rounding is below this share of it.
@@ -57,7 +58,9 @@ async def _best_attempt(
     summary, rtol = problem.summary, problem.rtol
     rows = summary.rows if free is None else int(free.sum())
     # Spare vectors keep a close neighbour of the last wanted value from slowing it.
-    spares = min(max(2, problem.count // 5), rows - problem.count)
+    guesses = _guesses(problem)
+    unguessed = 2 + (0 if guesses is None else guesses.shape[1]) - problem.count  # two start at random
+    spares = min(max(2, problem.count // 5, unguessed), rows - problem.count)
     plain = LobpcgSpec(
         rtol=PEERS_SHARE * rtol,
         last_iteration=runs.last_iteration,
@@ -77,6 +80,8 @@ async def _best_attempt(
     inputs = {"row_sizes": summary.row_sizes, "diagonal": np.abs(summary.diagonal).astype(np.float64)}
     if free is not None:
         inputs["free"] = free.astype(np.float64)
+    if guesses is not None:
+        inputs["guesses"] = guesses[:, : problem.count + spares]
     check, products = partial(_checked, problem, penalties), problem.count * (6 if plain.symmetrize else 2)
     best: Pairs | None = None
     while True:
@@ -100,6 +105,15 @@ async def _best_attempt(
             attempts.insert(0, structs.replace(spec, rtol=rtol / 4))
         if not attempts or not runs.may_go_on:
             return best, DROWNED if runs.may_go_on and _is_drowned(best, problem) else cause
+
+
+def _guesses(problem: Eigenproblem) -> Array | None:
+    """In the type of the eigenvectors."""
+    start, dtype = problem.start, problem.summary.dtype
+    if start is None or start.dtype.kind != "c" or dtype.kind == "c":
+        return None if start is None else start.astype(dtype, copy=False)
+    parts = np.hstack([start.real, start.imag])
+    return parts[:, parts.any(axis=0)][:, :MAX_EIGENPAIRS]
 
 
 def _is_skewed(summary: MatrixSummary) -> bool:

@@ -26,6 +26,7 @@ class Eigenproblem:
     rtol: float
     seed: int
     patience: int
+    start: Array | None = None  # the user's guesses as columns: real or complex, and perhaps dependent
 
     @cached_property
     def largest_zero(self) -> float:
