@@ -13,7 +13,6 @@ from peermv.coordinator.options import JobOptions
 from peermv.coordinator.waiting_line import BytesByPeer
 from peermv.coordinator.worker_pool import WorkerPool, WorkerRecord
 from peermv.errors import ShortageError
-from peermv.matrices.dask_rows import DaskRows
 from peermv.matrices.row_source import RowSource
 from peermv.planning import Plan, plan_fragments
 from peermv.planning.workload import fragment_sizes
@@ -104,7 +103,7 @@ class Planner:
 
     async def _plan(self, source: RowSource, room: BytesByPeer) -> Plan:
         options, workers = self._options, [self._pool.known[peer] for peer in room]
-        if isinstance(source, DaskRows):  # fragments go to workers in their order, so most blocks can stay
+        if source.is_elsewhere:  # fragments go to workers in their order, so most blocks can stay
             middles = await self._compute.run_slow(0.0, source.middle_rows)
             workers.sort(key=lambda worker: middles.get(worker.member.address or "", math.inf))
         plan = await self._compute.run_slow(

@@ -7,7 +7,6 @@ from peermv.arrays import Array, Csr
 from peermv.errors import ShortageError
 from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.solvers.descriptor import Spec
-from peermv.solvers.linear import STAND_IN
 from peermv.solvers.state import State
 
 
@@ -20,6 +19,14 @@ class CrowdedOutError(PreconditionerRoomError):
 
 
 @dataclass(frozen=True)
+class Reordering:
+    """The job's row i becomes row `places[i]` of a stand-in, whose row j has `lengths[j]` entries."""
+
+    places: Array
+    lengths: Array
+
+
+@dataclass(frozen=True)
 class RunOrder:
     """A solver by name, and the whole vectors and further matrices that it only reads."""
 
@@ -29,13 +36,9 @@ class RunOrder:
     matrices: Mapping[str, Csr] = field(default_factory=dict)
     keep_x: Callable[[Array], None] | None = None  # is given the current x now and then, and may be slow
     modes: Array | None = None  # for building the preconditioner
-    stand_in: Csr | None = None  # takes the job's matrix's place; the same one for each version of its values
+    reordering: Reordering | None = None  # the same one for each version of the matrix's values
     row_sums: str = ""  # an input that is A times ones, which the workers make themselves
     has_fallback: bool = False  # then it raises `CrowdedOutError`, rather than wait for others' memory
-
-    @property
-    def further_matrices(self) -> Mapping[str, Csr]:
-        return self.matrices if self.stand_in is None else {**self.matrices, STAND_IN: self.stand_in}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from peermv.arrays import Csr
 from peermv.coordinator.admission import Admission
 from peermv.coordinator.decomposition import Portion
 from peermv.coordinator.deployment import Deployment, TryAgainError
@@ -122,7 +121,7 @@ def _fitted(
     A solver that can shrink leaves some room over, and half of it to a preconditioner that needs any.
     """
     solver, spec = solver_named(order.solver), order.spec
-    entries = [_entries_of(order.further_matrices, portion, rows) for portion in portions.values()]
+    entries = [_entries_of(order, portion, rows) for portion in portions.values()]
     spare = np.array([max(spare_bytes[worker], 1) for worker in portions])
     while True:
         workspace = solver.workspace(spec)
@@ -150,8 +149,7 @@ def _fitted(
         spec = smaller
 
 
-def _entries_of(matrices: Mapping[str, Csr], portion: Portion, rows: int) -> int:
-    return sum(
-        int(np.diff(matrix.indptr)[portion.ids_among(matrix.shape[0], rows)].sum())
-        for matrix in matrices.values()
-    )
+def _entries_of(order: RunOrder, portion: Portion, rows: int) -> int:
+    lengths = [np.diff(matrix.indptr) for matrix in order.matrices.values()]
+    lengths += [order.reordering.lengths] if order.reordering else []
+    return sum(int(one[portion.ids_among(len(one), rows)].sum()) for one in lengths)

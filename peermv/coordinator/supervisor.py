@@ -179,14 +179,14 @@ class Supervisor:
         every_s = PROMPT_PROGRESS_S if stretch.progress.on_step else LAZY_PROGRESS_S
         symmetric, dtype = solver_named(order.solver).symmetric, self._vector_type(order)
         modes = None if order.modes is None else fingerprint(order.modes)
-        built_for = self._channel.epoch, spec.preconditioner, symmetric, dtype, modes, order.stand_in is None
+        built_for = self._channel.epoch, spec.preconditioner, symmetric, dtype, modes, not order.reordering
         earlier_run, version = self._preconditioner_runs.get(built_for, (0, None))
         preconditioner_run = earlier_run if version == deployment.version else stretch.number
-        if order.stand_in is not None and version != deployment.version:
+        if order.reordering and version != deployment.version:
             earlier_run = 0  # new values may be matched in another order, and so have another pattern
         self._preconditioner_runs = {}  # until all workers are known to have it
         # The workers keep a stand-in for as long as the preconditioner that they built from it.
-        matrices = order.matrices if preconditioner_run == earlier_run else order.further_matrices
+        reordering = None if preconditioner_run == earlier_run else order.reordering
         sent = {name: whole for name, whole in order.inputs.items() if name != order.row_sums}
 
         async def run_on(worker: WorkerRecord, portion: Portion) -> Finished:
@@ -212,9 +212,12 @@ class Supervisor:
                 else None,
                 matrices={
                     name: (whole.shape[0], CsrArrays.of(whole[portion.ids_among(whole.shape[0], rows)]))
-                    for name, whole in matrices.items()
+                    for name, whole in order.matrices.items()
                 },
             )
+            if reordering:
+                request.row_places = self._part((worker, "places"), reordering.places, portion.rows)
+                request.stand_in_entries = int(reordering.lengths[portion.rows].sum())
             finished = await self._result(worker, request)
             self._metrics.add_usage(worker, finished.usage)
             return finished

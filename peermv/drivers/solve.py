@@ -300,6 +300,7 @@ class _Column:
         """Run one solver, and again from its answer while that falls short. Returns why it stopped."""
         shared, fruitless = self._shared, 0
         matched = None if attempt.preconditioner == DIRECT.preconditioner else shared.matched
+        b = shared.runner.summary.scratch.picked(self._check.b, matched.order if matched else slice(None))
         target = max(shared.rtol, EPSILON / 2)
         while True:
             start, first_iteration = self.best, shared.iterations
@@ -307,11 +308,11 @@ class _Column:
             order = RunOrder(
                 attempt.solver,
                 self._spec(attempt, target, last),
-                {"b": self._check.b[matched.order] if matched else self._check.b},
+                {"b": b},
                 {},
                 self._keep_x,
                 shared.modes,
-                matched.matrix if matched else None,
+                matched.reordering if matched else None,
                 has_fallback=not self._insists,
                 # The peers' sums are rounded otherwise, so a refinement needs the submitter's.
                 row_sums="b" if shared.b_is_row_sums and not shared.iterations else "",

@@ -1,5 +1,10 @@
 """Making one more operator on the peers, which work out its halos among themselves."""
 
+from collections.abc import Awaitable
+
+import numpy as np
+import scipy.sparse
+
 from peermv.arrays import Array, Csr, selection
 from peermv.kernels import FragmentMatrix, build_seconds
 from peermv.linalg.communicator import Communicator
@@ -8,7 +13,8 @@ from peermv.linalg.halo_plan import Ghosts
 from peermv.linalg.local_operator import LocalOperator
 from peermv.linalg.operator import Processor
 from peermv.linalg.renumbering import renumbered
-from peermv.linalg.row_map import RowMap
+from peermv.linalg.row_map import RowMap, groups
+from peermv.linalg.validation import require
 
 
 async def assemble(
@@ -43,3 +49,52 @@ async def assemble(
     plan = ghosts.plan([ghost_ids], await communicator.deliver(ghosts.wanted))
     await communicator.reach(plan.neighbours)
     return LocalOperator((row_map.size, column_map.size), [fragment], plan, communicator, processor, number)
+
+
+def start_ghost_ids(A: LocalOperator) -> Awaitable[dict[int, Array]]:
+    """The ids of each neighbour's halo. All peers call this."""
+    return A.communicator.start_exchange(
+        [(rank, A.column_map.ids[entries]) for rank, entries in A.plan.sends],
+        [rank for rank, _ in A.plan.receives],
+    )
+
+
+def own_rows(A: LocalOperator, ghost_ids: dict[int, Array]) -> Csr:
+    """This peer's rows with the whole matrix's columns, in no order within a row."""
+    ids, blocks = A.column_map.ids, []
+    pool_ids = np.concatenate([ids[A.plan.local_ghosts], *(ghost_ids[rank] for rank, _ in A.plan.receives)])
+    for part in A.parts:
+        height = part.rows.stop - part.rows.start
+        matrix = part.fragment.matrix
+        rows = scipy.sparse.hstack([matrix.own_block, matrix.ghost_block.spread(height)], format="csr")
+        columns = np.concatenate([ids[part.columns], pool_ids[part.ghost_slots]])
+        blocks.append(Csr((rows.data, columns[rows.indices], rows.indptr), shape=(height, A.shape[1])))
+    return Csr(scipy.sparse.vstack(blocks, format="csr"))
+
+
+def joined_rows(pieces: list[tuple[Array, Array, Array, Array]], columns: int) -> Csr:
+    """From pieces with their rows' keys and CSR arrays, all rows in the keys' order. It empties `pieces`."""
+    order = np.argsort(np.concatenate([piece[0] for piece in pieces]))
+    blocks = [Csr((data, ids, indptr), shape=(len(keys), columns)) for keys, indptr, ids, data in pieces]
+    pieces.clear()
+    rows: Csr = Csr(scipy.sparse.vstack(blocks, format="csr"))[order]
+    rows.sort_indices()
+    return rows
+
+
+async def reordered_rows(A: LocalOperator, places: Array) -> Csr:
+    """This peer's rows once each peer's i-th row of A has become row `places[i]`. All peers call this."""
+    ghost_ids = start_ghost_ids(A)
+    ranks, slots = await A.row_map.locate(A.communicator, places)
+
+    def dealt(ghost_ids: dict[int, Array]) -> dict[int, tuple[Array, ...]]:
+        rows = own_rows(A, ghost_ids)
+        picks = ((rank, slots[among], rows[among]) for rank, among in groups(ranks).items())
+        return {rank: (keys, some.indptr, some.indices, some.data) for rank, keys, some in picks}
+
+    cost_s = 10 * A.own_cost_s
+    outgoing = await A.processor.run_slow(cost_s, dealt, await ghost_ids)
+    pieces = list((await A.communicator.deliver(outgoing)).values())
+    del outgoing
+    require(sum(len(piece[0]) for piece in pieces) == len(A.row_map), "places of rows")
+    return await A.processor.run_slow(cost_s, joined_rows, pieces, A.shape[1])

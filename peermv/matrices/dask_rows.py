@@ -127,8 +127,8 @@ class DaskRows(RowsInBlocks):
         return False
 
     @property
-    def is_uploaded(self) -> bool:
-        return False
+    def is_elsewhere(self) -> bool:
+        return True
 
     def free(self) -> None:
         super().free()
@@ -298,7 +298,6 @@ class DaskRows(RowsInBlocks):
             self._release([one for number, one in list(futures.items()) if one is not self._stored[number]])
 
     def middle_rows(self) -> dict[str, float]:
-        """For the address of each peer whose Dask worker has blocks, the mean of their rows."""
         assert self._peers is not None
         holders = self._client.who_has(list(self._stored.values()))
         spans = defaultdict[str, list[list[int]]](list)

@@ -41,6 +41,7 @@ class RowSource(ABC):
     prefix: Array  # the number of entries before every `stride`-th row, and in all
     stride = 1
     recipe: str | None = None  # a generator's text, from which the peers make their own rows
+    has_ranges = True  # its blocks are ranges of rows, and a few rows are quicker to get than all
     holds_integers = False
     remembers_pattern = False  # so that `require_pattern_in` reads none of its own rows
     is_lent = False  # to a job, by somebody who may use it again
@@ -57,7 +58,16 @@ class RowSource(ABC):
     @property
     def is_uploaded(self) -> bool:
         """Whether its rows pass through the submitter on their way to the peers."""
-        return self.recipe is None
+        return self.recipe is None and not self.is_elsewhere
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether its blocks are on other machines, from which long results are slow to come."""
+        return False
+
+    def middle_rows(self) -> dict[str, float]:
+        """For the address of each peer whose machine has blocks, the mean of their rows."""
+        return {}
 
     def close(self) -> None:
         """Its job has no more use for it."""

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from peermv.arrays import Array, Csr, csr_view, row_magnitudes
-from peermv.matrices.dask_rows import DaskRows
+from peermv.arrays import Array, Csr, Selection, csr_view, ids_of, row_magnitudes
 from peermv.matrices.row_source import BLOCK_ENTRIES, RowsInMemory, RowSource
 from peermv.matrices.terms import Terms, add_into
 from peermv.scratch import each_stretch, put, stretches
@@ -68,10 +67,12 @@ class MatrixSummary:
         """One pass over rows that are dear to come by."""
         probe, zeros = self._probe(), self.scratch.zeros
         magnitudes, diagonal = zeros(self.rows), zeros(self.rows, self.source.dtype)
-        is_on_dask = isinstance(self.source, DaskRows)  # whose workers add the terms up, in a pass of its own
-        transposed = self._summed(_transposed_terms, probe) if is_on_dask else zeros(self.rows, self.dtype)
+        are_summed_there = self.source.is_elsewhere  # the terms, in a pass of their own
+        transposed = (
+            self._summed(_transposed_terms, probe) if are_summed_there else zeros(self.rows, self.dtype)
+        )
         product, largest, bandwidth = zeros(self.rows, self.dtype), 0.0, 0
-        operand, own = self.scratch.contiguous(probe, self.dtype), [] if is_on_dask else [probe]
+        operand, own = self.scratch.contiguous(probe, self.dtype), [] if are_summed_there else [probe]
         for rows, found in self.source.each_block(_surveyed, by_rows=own, by_columns=[operand]):
             magnitudes[rows], diagonal[rows], product[rows], terms, its_largest, its_bandwidth = found
             for part in terms:
@@ -279,12 +280,14 @@ def _absolute_product(_: slice, block: Csr, x: Array) -> Array:
     return np.asarray(_absolute(block) @ x)
 
 
-def _diagonal(rows: slice, block: Csr) -> Array:
-    return block.diagonal(rows.start)
+def _diagonal(rows: Selection, block: Csr) -> Array:
+    if isinstance(rows, slice):
+        return block.diagonal(rows.start)
+    return np.asarray(block[np.arange(len(rows)), rows])
 
 
-def _bandwidth(picked: slice, block: Csr) -> int:
-    starts, stops, rows = block.indptr[:-1], block.indptr[1:], np.arange(picked.start, picked.stop)
+def _bandwidth(picked: Selection, block: Csr) -> int:
+    starts, stops, rows = block.indptr[:-1], block.indptr[1:], ids_of(picked)
     if not (is_filled := stops > starts).all():
         starts, stops, rows = starts[is_filled], stops[is_filled], rows[is_filled]
     left, right = rows - block.indices.take(starts), block.indices.take(stops - 1) - rows

@@ -245,7 +245,7 @@ class Partition:
 
     def _foreign_reads(self) -> Iterator[Array]:
         """Every ghost at least once, as reader × columns + column, from one pass at most."""
-        if self._bounds is None or self._rows != self._columns:
+        if self._bounds is None or self._rows != self._columns or not self.source.has_ranges:
             yield from self._each_block(_foreign_reads_of)
             return
         for number in range(self.count):

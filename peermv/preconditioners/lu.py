@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from peermv.arrays import Array, Csr
 from peermv.linalg import LocalOperator
+from peermv.linalg.assembly import joined_rows, own_rows, start_ghost_ids
 from peermv.preconditioners.descriptor import (
     Demands,
     Forecast,
@@ -61,17 +61,14 @@ class WholeFactors(Preconditioner):
 
 async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     communicator, processor, size = A.communicator, A.processor, A.shape[0]
-    ghost_ids = communicator.start_exchange(
-        [(rank, A.row_map.ids[entries]) for rank, entries in A.plan.sends],
-        [rank for rank, _ in A.plan.receives],
-    )
+    ghost_ids = start_ghost_ids(A)
     own_nnz = sum(part.fragment.matrix.nnz for part in A.parts)
     rooms, nnz = (await communicator.gather(np.array([demands.room_bytes, own_nnz], np.float64))).T
     holder, entry_bytes = int(rooms.argmax()), np.result_type(A.dtype, np.float64).itemsize + 8
     room_bytes, halos = rooms[holder] - _VECTORS * 16 * size, await ghost_ids
     if _COPIES * entry_bytes * nnz.sum() > room_bytes or (2 * entry_bytes * nnz > rooms).any():
         raise PreconditionerRoomError(_NO_ROOM)
-    rows = await processor.run_slow(10 * A.own_cost_s, _own_rows, A, halos)
+    rows = await processor.run_slow(10 * A.own_cost_s, own_rows, A, halos)
     pieces = await communicator.deliver({holder: (A.row_map.ids, rows.indptr, rows.indices, rows.data)})
     del rows
     ids, factors = {rank: piece[0] for rank, piece in pieces.items()}, None
@@ -98,29 +95,12 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     return WholeFactors(A, holder, factors, ids, verdict)
 
 
-def _own_rows(A: LocalOperator, halos: dict[int, Array]) -> Csr:
-    """This peer's rows with the whole matrix's columns, given the ids of each neighbour's halo."""
-    ids, blocks = A.column_map.ids, []
-    pool_ids = np.concatenate([ids[A.plan.local_ghosts], *(halos[rank] for rank, _ in A.plan.receives)])
-    for part in A.parts:
-        height = part.rows.stop - part.rows.start
-        matrix = part.fragment.matrix
-        rows = scipy.sparse.hstack([matrix.own_block, matrix.ghost_block.spread(height)], format="csr")
-        columns = np.concatenate([ids[part.columns], pool_ids[part.ghost_slots]])
-        blocks.append(Csr((rows.data, columns[rows.indices], rows.indptr), shape=(height, A.shape[1])))
-    return Csr(scipy.sparse.vstack(blocks, format="csr"))
-
-
 def _joined(pieces: dict[int, Any], size: int) -> Csr:
     """The whole matrix, in its own order. It empties `pieces`."""
-    order = np.argsort(np.concatenate([piece[0] for piece in pieces.values()]))
-    blocks = [
-        Csr((data, cols, indptr), shape=(len(ids), size)) for ids, indptr, cols, data in pieces.values()
-    ]
+    listed = list(pieces.values())
     pieces.clear()
-    whole: Csr = Csr(scipy.sparse.vstack(blocks, format="csr"))[order]
+    whole = joined_rows(listed, size)
     whole.eliminate_zeros()
-    whole.sort_indices()
     whole.data = whole.data.astype(np.result_type(whole.dtype, np.float64), copy=False)
     return whole
 

@@ -316,6 +316,8 @@ class Run(Tagged):
     modes: Array | None = None  # for building it
     row_sums: Name = ""  # an input that the workers make themselves, as A times ones
     matrices: dict[Name, tuple[Count, CsrArrays]] = {}  # more operators: the whole's rows, and the own
+    row_places: Array | None = None  # where each own row goes in a stand-in, if that is to be built
+    stand_in_entries: Count = 0  # that it then gets
 
 
 class Progress(Tagged):

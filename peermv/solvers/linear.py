@@ -20,7 +20,6 @@ from peermv.solvers.descriptor import Positive, Seed, Spec, Tolerance
 from peermv.solvers.monitor import CONVERGED, DIVERGENCE, MAXITER, NOT_FINITE, Monitor
 from peermv.solvers.state import ANSWER, State
 
-STAND_IN = "stand-in"  # names the further operator that a run solves with, in place of the job's matrix
 # CG's residual grows by at most the root of the condition number, and no method recovers from more.
 MAX_GROWTH = 1e8
 CHEAP_COPY_ROWS = 50_000

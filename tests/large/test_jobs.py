@@ -159,9 +159,26 @@ def test_results_are_the_program_s_own_arrays(net):
         assert result.flags.owndata
 
 
-def test_shuffled_equations_are_matched_as_in_memory(net):
+@pytest.mark.parametrize("method", ["contiguous", "gfsnz"])
+def test_shuffled_equations_are_matched_as_in_memory(net, method):
     rng = np.random.default_rng(0)
     shuffled = (A @ scipy.sparse.diags_array(10 ** rng.uniform(-1, 1, 576))).tocsr()[rng.permutation(576)]
-    rows = peermv.Rows(shuffled.shape, lambda start, stop: shuffled[start:stop], block_rows=100)
-    result = net.distribute(rows, "contiguous").solve(B, preconditioner="block", maxiter=150)
+    result = net.distribute(Streamed(shuffled), method, fragments=4).solve(
+        B, preconditioner="schwarz", maxiter=50
+    )
     assert np.linalg.norm(B - shuffled @ result.x) <= 1e-8 * np.linalg.norm(B)
+
+
+@pytest.mark.parametrize("source", [lambda text: text, lambda text: Streamed(peermv.load(text))])
+def test_work_moves_off_a_peer_that_has_become_slow(source, monkeypatch):
+    monkeypatch.setattr("peermv.scratch.STRETCH_ENTRIES", 5000)
+    for module in ("row_source", "grids", "summary"):
+        monkeypatch.setattr(f"peermv.matrices.{module}.BLOCK_ENTRIES", 20_000)
+    b = np.cos(np.arange(22_500) ** 2.0)
+    with peermv.simulate(3, "latency=10us,bandwidth=10Gbit,speeds=0.01") as simulated:
+        D = simulated.distribute(source("diffusion2d:150"))
+        simulated._bridge.engine().cluster.hosts[2].world.compute._speed /= 5
+        result = D.solve(b, "cg", "jacobi", rtol=1e-3)
+        assert D.report()["rebalances"] >= 1
+        assert 2 * min(D.partition.loads) < max(D.partition.loads)
+    assert np.linalg.norm(b - peermv.load("diffusion2d:150") @ result.x) <= 1e-3 * np.linalg.norm(b)

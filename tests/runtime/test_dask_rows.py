@@ -68,6 +68,14 @@ def eventually(condition):
     pytest.fail("it never happened")
 
 
+def test_shuffled_equations_are_matched_where_they_are(net, stays_there):
+    rng = np.random.default_rng(0)
+    shuffled = (A @ sp.diags_array(2 ** rng.uniform(-2, 2, 900))).tocsr()[rng.permutation(900)]
+    D = net.distribute(peermv.Rows.from_dask(delayed(shuffled, bounds=[0, 400, 900])), "contiguous")
+    result = D.solve(X, preconditioner="block", maxiter=100)
+    assert np.linalg.norm(X - shuffled @ result.x) <= 1e-8 * np.linalg.norm(X)
+
+
 @pytest.mark.parametrize(("method", "form"), [("auto", "csr"), ("gfsnz", "coo")])
 def test_products_solves_and_updates(net, stays_there, tmp_path, method, form):
     D = net.distribute(peermv.Rows.from_dask(delayed(A, form)), method, fragments=3)

@@ -75,8 +75,9 @@ class MemoryRunner:
     async def _run(self, solver, spec, order, start):
         inputs, modes = order.inputs, {} if order.modes is None else {0: order.modes}
         spread, delays_before, saved = self.spread, self.spread.delays, start.saved()
-        if order.stand_in is not None:
-            spread, delays_before = Spread(order.stand_in, self.partition.owner), 0
+        if order.reordering:
+            stand_in = self.matrix[np.argsort(order.reordering.places)]
+            spread, delays_before = Spread(stand_in, self.partition.owner), 0
         dtype = np.result_type(self.summary.dtype, *inputs.values(), *saved.vectors.values())
 
         async def hold(A):

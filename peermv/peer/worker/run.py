@@ -10,10 +10,10 @@ import numpy as np
 from peermv.heap import release_freed_memory
 from peermv.kernels.cost import vector_seconds
 from peermv.linalg import LocalOperator, RowMap
-from peermv.linalg.assembly import assemble
+from peermv.linalg.assembly import assemble, reordered_rows
 from peermv.linalg.communicator import OutOfStepError
 from peermv.linalg.plain_data import NotPlainError, pack
-from peermv.linalg.validation import require
+from peermv.linalg.validation import require, require_indices
 from peermv.peer.worker.worker_metrics import WorkerMetrics
 from peermv.planning.workload import run_bytes
 from peermv.preconditioners.descriptor import Demands, Preconditioner
@@ -21,7 +21,6 @@ from peermv.protocol.messages import Checkpoint, Finished, Message, Progress, Ru
 from peermv.protocol.shared_memory import Buffers
 from peermv.solvers import solver_named
 from peermv.solvers.descriptor import Spec
-from peermv.solvers.linear import STAND_IN
 from peermv.solvers.monitor import CONVERGED
 from peermv.solvers.own import OwnIterationError, OwnSpec
 from peermv.solvers.own_code import AllowedCode
@@ -62,7 +61,7 @@ class SolverRun:
             A.plan.entries_moved,
             A.communicator.size,
             self._dtype.itemsize,
-            sum(rows.data.size for rows in matrices),
+            sum(rows.data.size for rows in matrices) + self._request.stand_in_entries,
         )
 
     def demands(self, room_bytes: int, earlier: Preconditioner | None) -> Demands:
@@ -71,11 +70,16 @@ class SolverRun:
         return Demands(self._solver.symmetric, self._dtype, room_bytes, modes, earlier)
 
     async def stand_in(self) -> LocalOperator | None:
-        if STAND_IN not in self._request.matrices:
+        A, places = self._A, self._request.row_places
+        if places is None:
             return None
-        operator = await self._assembled(STAND_IN, 1 + len(self._request.matrices))
-        require(operator.shape == self._A.shape, "shape")
-        return operator
+        require_indices(places, A.shape[0], "places of rows")
+        require(len(places) == len(A.row_map), "places of rows")
+        return await assemble(
+            *(await reordered_rows(A, places), A.row_map, A.column_map, A.communicator, A.processor),
+            number=1 + len(self._request.matrices),
+            products=EXPECTED_PRODUCTS,
+        )
 
     async def finish(
         self, stand_in: LocalOperator | None, M: Preconditioner, allowed: AllowedCode, building_s: float
@@ -128,7 +132,7 @@ class SolverRun:
             raise
 
     async def _more_operators(self) -> dict[str, Any]:
-        names = sorted(self._request.matrices.keys() - {STAND_IN})
+        names = sorted(self._request.matrices)
         return {name: await self._assembled(name, number) for number, name in enumerate(names, 1)}
 
     async def _assembled(self, name: str, number: int) -> LocalOperator:
