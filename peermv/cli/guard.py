@@ -31,6 +31,15 @@ def network_files(text: str) -> list[Path]:
     return [] if text.strip().lower() in PRESETS else named_files(text)
 
 
+def fault_files(text: str) -> list[Path]:
+    from peermv.simulator import fault_text
+
+    try:
+        return fault_text.fault_files(text)
+    except InputError:  # the command refuses it itself
+        return named_files(text)
+
+
 def method_files(text: str) -> list[Path]:
     """A file of owners, or the source of `module:function`, found without running it."""
     from peermv.choices import METHODS

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES, FORMATS, METHODS
-from peermv.cli.guard import Reads, Use, Writes, inputs_of, method_files, network_files
+from peermv.cli.guard import Reads, Use, Writes, fault_files, inputs_of, method_files, network_files
 
 Matrix: TypeAlias = Annotated[
     str,
@@ -107,10 +107,10 @@ class JobFlags:
         str | None,
         Option(
             metavar="SCRIPT",
-            help="For local or simulated peers: 'crash 3 at 2s; join 1 at 5s', 'lifetime=10min', "
-            "or a TOML file.",
+            help="For local or simulated peers: 'crash 3 at 2s; join 1 at 5s', "
+            "'lifetime=10min,leave=silent,downtime=2min', 'trace=FILE.csv', or a TOML file.",
         ),
-        Reads(),
+        Reads(fault_files),
     ] = None
     per_peer: Annotated[bool, Option("--per-peer", help="Also print each peer's time and traffic.")] = False
     trace: Annotated[

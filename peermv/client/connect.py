@@ -62,7 +62,8 @@ def local(
     links, script = described_links(network), None if faults is None else parse_faults(faults)
     if script is not None and script.needs_simulation:
         raise InputError("Real peers can crash, stall and join. Cuts and lost connections need a simulation.")
-    pending_faults = [] if script is None else [script.schedule(count, seed)]
+    schedule = (script or Faults()).schedule(count, seed)
+    pending_faults = [schedule]
     with _opening() as (bridge, cleanup):
         pool = LocalPool(count, None if threads is None else whole_number("threads", threads, least=1))
         cleanup.callback(pool.close)
@@ -70,7 +71,8 @@ def local(
             bridge, cleanup, _as_coroutine(start_node, pool.address(0), pool.token, Offer(works=False))
         )
         node.world.transport.require_room(count)
-        pool.start(count, node.world.transport.address)
+        punctual = [number for number in range(1, count + 1) if number not in schedule.late]
+        pool.start(punctual, node.world.transport.address)
         bridge.run(partial(_await_local_peers, node, pool))
 
         def start_faults() -> None:
@@ -87,6 +89,7 @@ def local(
             ),
             is_running=pool.is_running,
             on_computing=start_faults,
+            is_peer_due=schedule.is_peer_due,
         )
         return Network(bridge, node, setting, cleanup.pop_all())
 

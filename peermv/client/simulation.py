@@ -33,7 +33,7 @@ def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: F
         peers: How many.
         network: Their links: a preset, a TOML file, or "latency=20ms,bandwidth=100Mbit".
         seed: The same seed and calls give the same results and reports.
-        faults: A script, a lifetime distribution, or a TOML file of either.
+        faults: A script, "lifetime=10min,leave=silent,downtime=2min", "trace=FILE.csv", or a TOML file.
 
     >>> with peermv.simulate(32, "internet", faults="crash 3 at 2s") as net:
     ...     seconds = net.distribute(A).solve(b).seconds
@@ -48,8 +48,7 @@ def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: F
     engine = _SimulationThread(lambda: SimulatedCluster(count, links, whole_number("seed", seed), script))
     cluster, bridge, cleanup = engine.cluster, Bridge(engine), ExitStack()
     cleanup.callback(bridge.close)
-    setting = Setting("simulated", links, host_of=cluster.host_of, on_computing=cluster.start_faults)
-    return _SimulatedNetwork(bridge, cluster, setting, cleanup)
+    return _SimulatedNetwork(bridge, cluster, cluster.setting(links), cleanup)
 
 
 class _SimulatedNetwork(Network):

@@ -74,6 +74,7 @@ class Rebalancer:
         self._options = options
         self._enabled = not setting.shares_cores
         self._recruiting: asyncio.Task[None] | None = None
+        self._weighed: set[WorkerRecord] = set()  # any other is a reason to plan again
         self._first_iteration = self._not_before_iteration = 0
         self._first_residual = math.nan
         self.restart_window()
@@ -96,7 +97,9 @@ class Rebalancer:
     ) -> Move | None:
         """Called at each checkpoint, with each worker's computing time since the one before."""
         if self._pool.strangers() and (self._recruiting is None or self._recruiting.done()):
-            self._recruiting, self._not_before_iteration = asyncio.create_task(self._pool.recruit()), 0
+            self._recruiting = asyncio.create_task(self._pool.recruit())
+        if not self._weighed.issuperset(self._pool.workers.values()):
+            self._weighed, self._not_before_iteration = set(self._pool.workers.values()), 0
         now_s = self._world.clock()
         if not self._first_residual > residual:
             self._first_residual = residual

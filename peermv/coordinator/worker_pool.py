@@ -60,7 +60,9 @@ class WorkerPool:
     def __init__(self, site: Site, setting: Setting, channel: Channel, trace: bool) -> None:
         self.workers: dict[PeerId, WorkerRecord] = {}
         self.known: dict[PeerId, WorkerRecord] = {}  # the lost ones too
-        self.silences: Counter[PeerId] = Counter()  # how often each was lost in that way
+        self.silences: Counter[PeerId] = (
+            Counter()
+        )  # how often each was lost in that way, perhaps for being busy
         self.delivery = site.rpc.delivery
         self._site = site
         self._setting = setting
@@ -74,6 +76,7 @@ class WorkerPool:
         self._refusers: set[PeerId] = set()
         self._last_fault = ""
         self._returns: dict[PeerId, asyncio.Task[None]] = {}
+        self._recruiting: asyncio.Task[None] | None = None  # from the first loss on
         self._waited_s = 0.0  # in vain, for workers that all fell silent during a run
 
     def room_bytes(self, peer: PeerId) -> int:
@@ -97,16 +100,37 @@ class WorkerPool:
         await asyncio.gather(*map(self._enlist, self.strangers()))
         self.workers = dict(sorted(self.workers.items(), key=lambda item: item[1].host))
 
+    async def _keep_recruiting(self) -> None:
+        """Have newcomers ready for the next loss. One that doesn't answer holds up no other."""
+        asked: dict[PeerId, asyncio.Task[None]] = {}
+        try:
+            while True:
+                await asyncio.sleep(LOOK_AGAIN_S)
+                asked = {peer: task for peer, task in asked.items() if not task.done()}
+                for member in self.strangers():
+                    if member.id not in asked and not self._is_awaited(member.id):
+                        asked[member.id] = asyncio.create_task(self._enlist(member))
+        finally:
+            for task in asked.values():
+                task.cancel()
+
+    def _is_awaited(self, peer: PeerId) -> bool:
+        return peer in self._returns and not self._returns[peer].done()
+
     async def recruit_at_least_one(self) -> None:
         clock = self._site.world.clock
         started_s, self._waited_s = clock() - self._waited_s, 0.0
         await self.recruit()
-        if not self.workers and started_s + self._patience_s() > clock():
+        if not self.workers and self._setting.is_peer_due():
+            self._announce("There is no peer to work on. Waiting for one that the faults will bring.")
+        elif not self.workers and started_s + self._patience_s() > clock():
             log.warning(
                 "%s",
                 f"There is no peer to work on. Waiting up to {format_seconds(self._patience_s())} for one.",
             )
         while not self.workers:
+            if self._setting.is_peer_due():
+                started_s = clock()
             left_s = started_s + self._patience_s() - clock()
             if left_s <= 0:
                 raise NoPeersError(self._why_empty(clock() - started_s))
@@ -124,12 +148,11 @@ class WorkerPool:
         """All workers are silent. Wait until all are back, some have been for a while, or time is up."""
         clock, silent = self._site.world.clock, self.silent_workers()
         started_s, patience_s = clock(), self._patience_for_s(silent)
-        if self._setting.world != "simulated":
-            log.warning(
-                "No peer answers. They keep their work. Waiting up to %s for them.",
-                format_seconds(patience_s),
-            )
+        limit = "" if self._setting.is_peer_due() else f" up to {format_seconds(patience_s)}"
+        self._announce(f"No peer answers. They keep their work. Waiting{limit} for them.")
         while len(self.silent_workers()) == len(self.workers):
+            if self._setting.is_peer_due():
+                started_s = clock()
             if clock() - started_s >= self._patience_for_s(silent):
                 self._waited_s = clock() - started_s
                 return
@@ -138,6 +161,10 @@ class WorkerPool:
         settled_s = clock() + SETTLE_S
         while self.silent_workers() and clock() < settled_s:
             await asyncio.sleep(LOOK_AGAIN_S)
+
+    def _announce(self, notice: str) -> None:
+        if self._setting.world != "simulated":
+            log.warning("%s", notice)
 
     def write_off_the_silent(self) -> None:
         """The job has gone on without them, so their silence wasn't our own link's."""
@@ -236,15 +263,21 @@ class WorkerPool:
     def on_lost(self, peer: PeerId, loss: Loss, had_work: bool, is_suspicion: bool) -> None:
         if loss == "reset" or not self.dismiss(peer):
             return
+        self._recruiting = self._recruiting or asyncio.create_task(self._keep_recruiting())
         if loss == "silent":
             self._silent.add(peer)
-            self.silences[peer] += not is_suspicion
-            if peer not in self._returns or self._returns[peer].done():
+            self.silences[peer] += not is_suspicion and self._may_be_busy(peer)
+            if not self._is_awaited(peer):
                 self._returns[peer] = asyncio.create_task(self._await_return(peer))
         for pair in [pair for pair in self._accusations if peer in pair]:
             del self._accusations[pair]
-        if had_work and self._setting.world != "simulated":
-            log.warning("Peer %s %s. Its work goes to the others.", self.known[peer].member, LOSSES[loss])
+        if had_work:
+            self._announce(f"Peer {self.known[peer].member} {LOSSES[loss]}. Its work goes to the others.")
+
+    def _may_be_busy(self, peer: PeerId) -> bool:
+        """It isn't if it is seen to be suspended, or to have vanished."""
+        is_running = self._setting.is_running
+        return is_running is None or is_running(self.known[peer].host)
 
     async def _await_return(self, peer: PeerId) -> None:
         """Take a silent peer in again as soon as it answers, with the fragments that it still has."""
@@ -290,7 +323,7 @@ class WorkerPool:
             del self._accusations[pair]
 
     def close(self) -> None:
-        for task in self._returns.values():
+        for task in filter(None, (*self._returns.values(), self._recruiting)):
             task.cancel()
         for peer in self.known:
             member = self._site.members.lookup(peer)

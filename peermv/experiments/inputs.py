@@ -124,8 +124,9 @@ def find_network(text: str, folder: Path) -> Input:
 def find_faults(text: str, folder: Path) -> Input:
     if text.lower() == "none":
         return Input("none", None, "")
-    faults = parse_faults(_beside(folder, text) if _names_file(text, folder) else text)
-    return Input(text, faults, _digest_value(faults))
+    faults = parse_faults(text, folder)
+    trace = faults.trace and (faults.trace.sessions, sorted(faults.trace.first_lines))  # wherever its file is
+    return Input(text, faults, _digest_value([replace(faults, trace=None), trace]))
 
 
 def _beside(folder: Path, text: str) -> Path:

@@ -41,7 +41,8 @@ class SimulatedCluster:
     """
 
     def __init__(self, peers: int, network: LinkModel, seed: int, faults: Faults | None = None) -> None:
-        self._pending_faults = None if faults is None else faults.schedule(peers, seed)
+        self._schedule = (faults or Faults()).schedule(peers, seed)
+        self._has_begun = False
         self.loop = VirtualLoop()
         self.hosts = Hosts(self.loop, network, seed)
         self.nodes: list[Node] = []  # by host number, the crashed ones too
@@ -75,9 +76,9 @@ class SimulatedCluster:
 
     def start_faults(self) -> None:
         """Start the clock of the fault schedule. Later calls do nothing."""
-        events, self._pending_faults = self._pending_faults, None
-        if events is not None:
-            self._await_next(events, self.loop.time())
+        if not self._has_begun:
+            self._has_begun = True
+            self._await_next(self._schedule, self.loop.time())
 
     def apply(self, event: FaultEvent) -> None:
         """Carry out `event` now, whatever its time."""
@@ -85,18 +86,21 @@ class SimulatedCluster:
         if event.kind == "join":
             for _ in event.peers:
                 self._arrive(self.hosts.add(), entries=[0])
+        elif event.kind == "restart":
+            for number in event.peers:
+                self.restart(number, entries=[0])
         elif event.kind == "crash" and 0 in event.peers:
             self.hosts.apply(dataclasses.replace(event, peers=tuple(filter(None, event.peers))))
             self._crash_submitter()
         else:
             self.hosts.apply(event)
 
-    def restart(self, number: int) -> asyncio.Task[None]:
-        """Start a new peer, with the old one's store, on a host that has crashed."""
+    def restart(self, number: int, entries: list[int] | None = None) -> asyncio.Task[None]:
+        """Start a new peer, with the old one's store, on a host that has crashed. It joins by any host."""
         if store := self._stores.get(number):
             store.close()
         return self._arrive(
-            self.hosts.reboot(number), [one for one in range(len(self.nodes)) if one != number]
+            self.hosts.reboot(number), entries or [one for one in range(len(self.nodes)) if one != number]
         )
 
     def _crash_submitter(self) -> None:
@@ -118,9 +122,23 @@ class SimulatedCluster:
     async def _form(self, peers: int) -> None:
         for number in range(peers + 1):
             self.hosts.add().process.context.run(self._start_node, number)
-        members = [node.member for node in self.nodes]
-        for number, node in enumerate(self.nodes):
+        self.hosts.apply(FaultEvent(0.0, "crash", tuple(sorted(self._schedule.late))))
+        present = {
+            number: node for number, node in enumerate(self.nodes) if number not in self._schedule.late
+        }
+        members = [node.member for node in present.values()]
+        for number, node in present.items():
             self.hosts[number].process.context.run(node.membership.seed, members)
+
+    def setting(self, links: LinkModel) -> Setting:
+        return Setting(
+            "simulated",
+            links,
+            host_of=self.host_of,
+            is_running=lambda host: host not in self.hosts.vanished,
+            on_computing=self.start_faults,
+            is_peer_due=self._schedule.is_peer_due,
+        )
 
     def _start_node(self, number: int) -> Node:
         settings = PeerSettings(
@@ -140,9 +158,8 @@ class SimulatedCluster:
 
     def _storage(self, number: int) -> Storage:
         links = msgspec.structs.replace(self._network, submitter=self._network.host(number))
-        setting = Setting("simulated", links, host_of=self.host_of, on_computing=self.start_faults)
         store = self._stores[number] = Store(self._disks / str(number), DISK_BYTES)
-        return Storage(store, setting, self.loop.time)
+        return Storage(store, self.setting(links), self.loop.time)
 
     def _arrive(self, host: SimulatedHost, entries: list[int]) -> asyncio.Task[None]:
         async def join() -> None:

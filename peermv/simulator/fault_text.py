@@ -11,19 +11,28 @@ import msgspec
 from peermv.errors import InputError
 from peermv.links import parse_seconds
 from peermv.links.toml_file import convert_table, read_toml, unknown_name
+from peermv.simulator.availability import Availability, read_availability
 from peermv.simulator.faults import KINDS, LASTING_KINDS, Churn, Faults, Incident
 
 MAX_COUNT = 100_000
-SHORTEST_MEAN_S = 0.01  # of a lifetime, or of the gap between arrivals
+SHORTEST_MEAN_S = 0.01  # of a lifetime, a downtime, or the gap between arrivals
+WAYS_TO_LEAVE = ("crash", "silent")
 
 _FORMS = (
-    "Write faults like 'crash 3 at 2s; stall peer 1 at 1s for 10s', like 'lifetime=10min', or in a TOML file."
+    "Write faults like 'crash 3 at 2s; stall peer 1 at 1s for 10s', like 'lifetime=10min' or "
+    "'trace=FILE.csv', or in a TOML file."
 )
 _NUMBERS = r"peers?(?:[\s,]*\d+(?![\d.]))+"
 _INCIDENT = re.compile(
     rf"(?P<kind>[a-z_-]+)(?:\s+(?:(?P<count>\d+)(?:\s+peers?)?|(?P<peers>{_NUMBERS}|(?:the\s+)?submitter)))?"
     rf"(?:\s+from\s+(?P<from>{_NUMBERS}|(?:the\s+)?submitter))?"
     r"\s+at\s+(?P<at>\S+?(?:\s+[a-zµμ]+)??)(?:\s+for\s+(?P<for>.+))?"
+)
+# A file's name keeps its letter case, spaces and commas, up to the next item.
+_TRACE = re.compile(
+    r"""(?<![^\s,;])trace\s*=[ \t]*(?:"(?P<double>[^"]*)"|'(?P<single>[^']*)'|(?P<bare>.*?))"""
+    rf"(?=[\s,]*(?:$|[;\n])|[\s,]+[a-z]+\s*=|,\s*(?:{'|'.join(KINDS)})\s)",
+    re.IGNORECASE,
 )
 
 _Quantity = str | int | float  # a bare number gets this far, to be told that it lacks a unit
@@ -48,27 +57,56 @@ class _FaultKeys(msgspec.Struct):
     shape: _Quantity | None = None
     arrivals: _Quantity | None = None
     until: _Quantity | None = None
+    downtime: _Quantity | None = None
+    leave: str | None = None
+    trace: str | None = None
 
 
-def parse_faults(source: "str | os.PathLike[str] | Faults") -> Faults:
-    """The faults that a script, a lifetime distribution or a TOML file describes."""
+def parse_faults(source: "str | os.PathLike[str] | Faults", folder: Path = Path()) -> Faults:
+    """The faults that words, a TOML file or a trace describe. Files are looked for in `folder`."""
     if isinstance(source, Faults):
         return source
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{source!r} describes no faults. {_FORMS}")
-    text = os.fspath(source).strip()
-    # Unlike `Path.exists`, this takes a text too long for a file name.
-    if isinstance(source, str) and not text.lower().endswith(".toml") and not os.path.exists(text):  # noqa: PTH110
-        return _build(convert_table(_table_from_words(text), _FaultKeys))
-    description = read_toml(Path(os.path.expanduser(text)), _FaultKeys)  # noqa: PTH111  (never raises)
+    description, path = _described(source, folder)
+    if path is None:
+        return _build(description, folder)
     try:
-        return _build(description)
+        return _build(description, path.parent)
     except InputError as error:
-        raise InputError(f"{text}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
+
+
+def fault_files(text: str) -> list[Path]:
+    """The files that `parse_faults` reads."""
+    description, path = _described(text, Path())
+    files, folder = ([], Path()) if path is None else ([path], path.parent)
+    return [*files, _beside(folder, description.trace)] if description.trace else files
+
+
+def _described(source: str | os.PathLike[str], folder: Path) -> tuple[_FaultKeys, Path | None]:
+    """The keys, and the TOML file that they are from."""
+    text = os.fspath(source).strip()
+    path, ending = _beside(folder, text), text.lower().removesuffix(".gz").rpartition(".")[2]
+    # Unlike `Path.is_file`, this takes a text too long for a file name.
+    is_file = not isinstance(source, str) or bool(text and os.path.exists(path))  # noqa: PTH110
+    if ending in ("csv", "tsv") and (is_file or "=" not in text):
+        return _FaultKeys(trace=text), None
+    if is_file or ending == "toml":
+        return read_toml(path, _FaultKeys), path
+    return convert_table(_table_from_words(text), _FaultKeys), None
+
+
+def _beside(folder: Path, name: str) -> Path:
+    """A file that was written on Windows may have backslashes in its paths."""
+    return folder / os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111  (never raises)
 
 
 def _table_from_words(text: str) -> dict[str, Any]:
     table: dict[str, Any] = {}
+    if trace := _TRACE.search(text):
+        table["trace"] = trace["double"] or trace["single"] or trace["bare"] or ""
+        text = f"{text[: trace.start()]};{text[trace.end() :]}"
     # A comma ends an item unless a number follows, and a setting may follow a mere space.
     for part in re.split(r"[;\n]|,(?!\s*\d)|\s(?=[a-z]+\s*=)", text.lower()):
         item = part.strip()
@@ -95,8 +133,9 @@ def _event_from_words(item: str) -> dict[str, Any]:
     return event
 
 
-def _build(description: _FaultKeys) -> Faults:
-    faults = Faults(tuple(_incident(event) for event in description.events), _churn(description))
+def _build(description: _FaultKeys, folder: Path) -> Faults:
+    script, churn = tuple(_incident(event) for event in description.events), _churn(description)
+    faults = Faults(script, churn, _trace(description, folder), _leaves_silently(description))
     if faults == Faults():
         raise InputError(f"No fault is described. {_FORMS}")
     return faults
@@ -134,21 +173,46 @@ def _incident(event: _EventKeys) -> Incident:
 
 def _churn(description: _FaultKeys) -> Churn | None:
     shape, arrivals, until = description.shape, description.arrivals, description.until
+    downtime = description.downtime
     if description.lifetime is None:
-        if (shape, arrivals, until) != (None, None, None):
+        if (shape, arrivals, until, downtime) != (None, None, None, None):
             raise InputError(
-                "The keys 'shape', 'arrivals' and 'until' need a 'lifetime', like lifetime=10min."
+                "The keys 'shape', 'downtime', 'arrivals' and 'until' need a 'lifetime', like lifetime=10min."
             )
         return None
-    gap_s = None
-    if arrivals is not None:
-        gap_s = math.inf if str(arrivals).lower() == "none" else _mean_s(arrivals, "arrivals")
+    downtime_s = math.inf if downtime is None else _mean_or_none_s(downtime, "downtime")
+    gap_s = None if downtime_s == math.inf else math.inf  # those that return keep the population steady
     return Churn(
         _mean_s(description.lifetime, "lifetime"),
         1.0 if shape is None else _shape(shape),
-        gap_s,
+        gap_s if arrivals is None else _mean_or_none_s(arrivals, "arrivals"),
         math.inf if until is None else parse_seconds(until, "until"),
+        downtime_s,
     )
+
+
+def _trace(description: _FaultKeys, folder: Path) -> Availability | None:
+    if description.trace is None:
+        return None
+    if description.lifetime is not None:
+        raise InputError("The keys 'trace' and 'lifetime' both say when peers leave. Keep one.")
+    if not description.trace.strip():
+        raise InputError("The key 'trace' names no file. Write it like trace=FILE.csv.")
+    return read_availability(_beside(folder, description.trace))
+
+
+def _leaves_silently(description: _FaultKeys) -> bool:
+    if description.leave is None:
+        return False
+    if (way := description.leave.strip().lower()) not in WAYS_TO_LEAVE:
+        raise unknown_name("value", description.leave, WAYS_TO_LEAVE, " for 'leave'")
+    if description.lifetime is None and description.trace is None:
+        raise InputError("The key 'leave' needs a 'lifetime' or a 'trace', like lifetime=10min.")
+    return way == "silent"
+
+
+def _mean_or_none_s(text: _Quantity, key: str) -> float:
+    return math.inf if str(text).strip().lower() == "none" else _mean_s(text, key)
 
 
 def _mean_s(text: _Quantity, key: str) -> float:

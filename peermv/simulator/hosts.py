@@ -29,6 +29,7 @@ class Hosts:
         self._fabric = Fabric(loop, network, random.Random(f"jitter {seed}"))
         self._directory: dict[str, SimulatedTransport] = {}
         self._hosts: list[SimulatedHost] = []
+        self.vanished: tuple[int, ...] = ()
 
     def __getitem__(self, number: int) -> SimulatedHost:
         return self._hosts[number]
@@ -50,9 +51,12 @@ class Hosts:
         return SimulatedHost(process, transport, world)
 
     def apply(self, event: FaultEvent) -> None:
-        """Carry out any event but a join."""
+        """Carry out any event but a join or a restart."""
         if event.kind in ("cut", "heal"):
             self._cut_or_heal(event)
+            return
+        if event.kind in ("vanish", "reappear"):
+            self._vanish_or_reappear(event)
             return
         for host in (self._hosts[number] for number in event.peers):
             if event.kind == "crash":
@@ -64,6 +68,16 @@ class Hosts:
                 self._loop.resume(host.process)
             elif event.kind == "disconnect":
                 host.transport.lose_connections(event.others)
+
+    def _vanish_or_reappear(self, event: FaultEvent) -> None:
+        """As a laptop that sleeps: it runs nothing, and its packets are lost. All of them share one cut."""
+        before = self.vanished
+        self.vanished = tuple(sorted(set(before) ^ set(event.peers)))
+        self.apply(FaultEvent(event.at_s, "stall" if event.kind == "vanish" else "resume", event.peers))
+        if self.vanished:
+            self.apply(FaultEvent(event.at_s, "cut", self.vanished))
+        if before:
+            self.apply(FaultEvent(event.at_s, "heal", before))
 
     def _cut_or_heal(self, event: FaultEvent) -> None:
         outward, inward = Cut(event.peers, event.others), Cut(event.others, event.peers)

@@ -59,6 +59,14 @@ def test_a_file_says_the_same_as_words(tmp_path):
         ("lifetime=0", "at least"),
         ("lifetime=1s,shape=nan", "shape"),
         ("arrivals=1s", "need a 'lifetime'"),
+        ("downtime=1s", "need a 'lifetime'"),
+        ("leave=silent; crash at 1s", "needs a 'lifetime' or a 'trace'"),
+        ("lifetime=1s,leave=silnt", "Did you mean 'silent'"),
+        ("lifetime=1s,downtime=2", "no unit"),
+        ("lifetime=1s,trace=a.csv", "Keep one"),
+        ("trace=a.csv,trace=b.csv", "twice"),
+        ("trace=", "names no file"),
+        ("trace=Missing.csv", "Missing.csv: No such file"),
         ("missing.toml", "can't be read"),
     ],
 )
@@ -129,6 +137,20 @@ def test_arrivals_keep_the_population_steady_until_the_end():
     joins, crashes = (sum(event.kind == kind for event in events) for kind in ("join", "crash"))
     assert joins == pytest.approx(4000, rel=0.06) and abs(joins - crashes) < 80
     assert events[-1].at_s < 100
+
+
+def test_peers_that_return_are_away_for_their_share_of_the_time():
+    left_s, absences_s = {}, []
+    for event in parse_faults("lifetime=8s,downtime=2s,leave=silent,until=200s").schedule(200, 0):
+        (peer,) = event.peers
+        if event.kind == "vanish":
+            assert peer not in left_s and event.at_s < 200
+            left_s[peer] = event.at_s
+        else:
+            assert event.kind == "reappear"
+            absences_s.append(event.at_s - left_s.pop(peer))
+    assert not left_s and statistics.mean(absences_s) == pytest.approx(2, rel=0.06)
+    assert sum(absences_s) / 200 / 200 == pytest.approx(2 / (8 + 2), rel=0.06)
 
 
 def test_random_faults_cover_every_kind_leave_a_survivor_and_end_in_calm():
