@@ -17,7 +17,7 @@ from peermv.coordinator.admission import Admission
 from peermv.coordinator.decomposition import Decomposition, Portion
 from peermv.coordinator.job_metrics import JobMetrics
 from peermv.coordinator.options import JobOptions
-from peermv.coordinator.placement import Capacity, Placement
+from peermv.coordinator.placement import Placement, borders_of, capacities_of
 from peermv.coordinator.suspicion import Detector
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.upload import OnStage, Upload
@@ -29,6 +29,7 @@ from peermv.kernels.cost import product_seconds
 from peermv.links import LinkModel, format_bytes
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
+from peermv.planning import rank_order
 from peermv.planning.workload import fragment_sizes
 from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.protocol.contact import Loss
@@ -224,9 +225,7 @@ class Deployment:
         await self._find_holders()
         numbers, members = self._placement.fragments_by_holder(), list(self._pool.workers.values())
         workers = [worker for worker in members if worker.id in numbers]
-        network = self.network_of(workers)
-        speeds = {worker: network.host(at + 1).speed for at, worker in enumerate(workers)}
-        workers.sort(key=speeds.__getitem__, reverse=True)  # the first are the leader and the top of the tree
+        workers = [workers[at] for at in rank_order(self.network_of(workers), len(workers))]
         shape = self.partition.source.shape
         portions = await self._compute.run(
             4 * product_seconds(shape[0], 0),
@@ -334,15 +333,14 @@ class Deployment:
                 self._held[newcomer] = dict(newcomer.fragments)
         missing_bytes = sum(sizes)
         if workers:
-            network = self.network_of(workers)
-            capacities = {
-                one.id: Capacity(room[one.id], network.host(at + 1).speed) for at, one in enumerate(workers)
-            }
+            able, sites = capacities_of(self.network_of(workers), [room[one.id] for one in workers])
+            capacities = {one.id: capacity for one, capacity in zip(workers, able, strict=True)}
             assigned = set(enumerate(self.holders))
             found = [(key - self._first_key, one.id) for one in workers for key in self._held.get(one, ())]
             found_on = dict(pair for pair in found if pair not in assigned)
             weights = (self.partition.loads + self.partition.row_counts).tolist()
-            missing_bytes = placement.rehouse(capacities, sizes, weights, found_on)
+            borders = borders_of(self.partition, sites)
+            missing_bytes = placement.rehouse(capacities, sizes, weights, found_on, borders)
         if missing_bytes:
             raise ShortageError(
                 f"The peers that are left lack {format_bytes(missing_bytes)} of memory for this matrix. "

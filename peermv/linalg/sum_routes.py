@@ -1,6 +1,8 @@
 """The ways that the parts of a sum travel, and each peer's role in them."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 import msgspec
 
@@ -22,8 +24,12 @@ class SumRole:
         return list(dict.fromkeys(self.parts_from + self.subtotals_from))
 
     @property
+    def destinations(self) -> list[int]:
+        return self.part_to + self.subtotal_to + self.total_to
+
+    @property
     def partners(self) -> set[int]:
-        return {*self.part_to, *self.subtotal_to, *self.total_to, *self.sources}
+        return {*self.destinations, *self.sources}
 
 
 class SumRoute(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -32,10 +38,17 @@ class SumRoute(msgspec.Struct, frozen=True, omit_defaults=True):
     With groups, a sum takes two delays on any number of peers. These are dealt into so many groups, and
     across those into as many audiences. For each group and audience, one of the first groups² ranks is the
     collector: it adds the group's parts and tells the audience.
+
+    With `sites`, each run of so many ranks is a tree of its own. Only their roots swap subtotals.
     """
 
     fanout: Count = 0
     groups: Count = 0
+    sites: tuple[Count, ...] = ()
+
+    def suits(self, size: int) -> bool:
+        """Whether each of so many ranks has a role."""
+        return self.groups**2 <= size and all(self.sites) and (not self.sites or sum(self.sites) == size)
 
     def role(self, rank: int, size: int) -> SumRole:
         ranks = range(size)
@@ -51,9 +64,12 @@ class SumRoute(msgspec.Struct, frozen=True, omit_defaults=True):
                 total_to=[],
             )
         if self.fanout:
-            children = list(ranks[rank * self.fanout + 1 : (rank + 1) * self.fanout + 1])
-            parent = max(rank - 1, 0) // self.fanout
-            return SumRole([rank], [rank, *children], [parent], [parent], children)
+            *roots, _ = starts = list(accumulate(self.sites or [size], initial=0))
+            site = bisect_right(roots, rank) - 1
+            tree, place = ranks[starts[site] : starts[site + 1]], rank - starts[site]
+            children = list(tree[place * self.fanout + 1 : (place + 1) * self.fanout + 1])
+            above = [tree[(place - 1) // self.fanout]] if place else roots
+            return SumRole([rank], [rank, *children], above, above, children)
         return SumRole(list(ranks), list(ranks), [rank], [rank], [])
 
 

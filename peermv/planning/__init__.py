@@ -2,7 +2,7 @@
 
 from peermv.planning.cost_model import Prediction, predict
 from peermv.planning.plan import Plan, partition, plan_fragments
-from peermv.planning.reductions import best_sum_route
+from peermv.planning.reductions import best_sum_route, rank_order
 from peermv.planning.solve_model import SolvePrediction, predict_solve
 from peermv.planning.workload import expected_products, fragment_bytes
 
@@ -17,4 +17,5 @@ __all__ = [
     "plan_fragments",
     "predict",
     "predict_solve",
+    "rank_order",
 ]

@@ -12,7 +12,8 @@ from peermv.kernels.cost import build_seconds, product_seconds, receiving_second
 from peermv.links import LinkModel
 from peermv.partitioning import Partition
 from peermv.planning.arithmetic import Arithmetic, probe_arithmetic
-from peermv.planning.layout import Layout, count_layout
+from peermv.planning.grouping import default_holders
+from peermv.planning.layout import Layout, count_layout, crossing_shares
 from peermv.planning.reductions import Reduction, best_reduction
 from peermv.planning.transfers import Links, wire_bytes
 from peermv.planning.workload import cut_seconds
@@ -38,11 +39,13 @@ def predict(
     itemsize: int | None = None,
     products: int | None = None,
 ) -> Prediction:
-    """What a partition costs when peer `holders[f]` has fragment f. By default that is peer f.
+    """What a partition costs when peer `holders[f]` has fragment f. By default that is peer f, unless
+    sites share links: then neighbouring fragments are in one site, as in a job.
 
     Products are in CSR, unless `products` says how many are expected. Then they are in the format of `auto`.
     `itemsize` is the bytes of a value, by default as in the partition's matrix.
     """
+    holders = default_holders(partition, network) if holders is None else holders
     model = CostModel(
         count_layout(partition, holders, itemsize), network, probe_arithmetic(partition, products)
     )
@@ -107,6 +110,16 @@ class CostModel:
         return end
 
     @functools.cached_property
+    def crossing_s(self) -> Array:
+        """What one product takes of each site's uplink, in the first row, and of its downlink."""
+        layout, sites, size = self.layout, self.links.sites, self.layout.vector_itemsize
+        if layout.entries is not None:
+            return sites.busy_s(layout.senders, layout.receivers, wire_bytes(layout.entries * size, 1))
+        leaving = wire_bytes(layout.sent * size, layout.messages_out) * crossing_shares(layout, sites.of[:-1])
+        crossing_bytes = np.bincount(sites.of[:-1], leaving, sites.count)
+        return np.array([crossing_bytes * sites.out_byte_s, crossing_bytes * sites.in_byte_s])
+
+    @functools.cached_property
     def _halo(self) -> tuple[Array, Array, Array]:
         """A peer's work before it must wait, each message's time until it is read, and the work after."""
         layout, links, size = self.layout, self.links, self.layout.vector_itemsize
@@ -118,6 +131,8 @@ class CostModel:
         downlink_s = wire_bytes(layout.received * size, layout.messages_in) / links.downlink[:-1]
         source, destination = layout.senders, layout.receivers
         transfer_s = np.maximum(np.maximum(uplink_s + packet_s, sending_s)[source], downlink_s[destination])
+        if links.sites.count > 1:
+            transfer_s = np.maximum(transfer_s, links.sites.held_up_s(source, destination, self.crossing_s))
         flight_s = transfer_s + links.latency_s(source, destination) + packet_s[destination]
         kernel_s = self.multiply_s / self.speed
         ghost_s = kernel_s * layout.received / np.maximum(layout.received + layout.own_columns, 1)

@@ -16,7 +16,7 @@ from peermv.partitioning import Partition
 class Layout:
     """What each peer holds and exchanges under a placement.
 
-    Each array has one element a peer, in the order of `peers`, except for `senders` and `receivers`.
+    Each array has one element a peer, in the order of `peers`, except for those of the messages.
     """
 
     peers: Array  # numbered from 0; peer p is the network's host p + 1
@@ -30,6 +30,7 @@ class Layout:
     messages_in: Array
     senders: Array  # the two ends of each message, as positions in `peers`
     receivers: Array
+    entries: Array | None = None  # in each message; None if the messages only stand in for the real ones
     generated: bool = False  # the peers make their own rows
 
     @property
@@ -71,6 +72,7 @@ def count_layout(partition: Partition, holders: Sequence[int] | None, itemsize: 
         messages_in=np.bincount(between.col, minlength=len(peers)),
         senders=between.row,
         receivers=between.col,
+        entries=between.data,
         generated=partition.source.recipe is not None,
     )
 
@@ -116,6 +118,7 @@ def with_traffic(layout: Layout, ghosts: Array, neighbours: float) -> Layout:
         messages_in=messages,
         senders=np.concatenate((chain, chain + 1)),
         receivers=np.concatenate((chain + 1, chain)),
+        entries=None,
     )
 
 
@@ -123,6 +126,19 @@ def scattered(layout: Layout) -> Layout:
     """`layout` if the rows were dealt out with no regard to their columns."""
     foreign = 1 - layout.own_columns / max(layout.columns, 1)
     return with_traffic(layout, _distinct_ghosts(layout, layout.nnz * foreign), layout.count)
+
+
+def crossing_shares(layout: Layout, sites: Array) -> Array:
+    """A guess of how much of each peer's traffic leaves its site, if neighbours are kept together.
+
+    The peers are taken for the cells of a grid, with two neighbours in each dimension.
+    """
+    members, neighbours = np.bincount(sites)[sites], max(2.0, float(layout.messages_in.mean()))
+    if neighbours >= layout.count - 1:
+        shares: Array = (layout.count - members) / max(layout.count - 1, 1)
+    else:
+        shares = members ** (-2 / neighbours) * (1 - members / layout.count)
+    return shares
 
 
 def _distinct_ghosts(layout: Layout, reads: Array) -> Array:

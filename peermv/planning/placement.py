@@ -12,10 +12,12 @@ from peermv.links import LinkModel, format_bytes
 from peermv.links.packet_costs import PACKET_S
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
+from peermv.planning.grouping import regrouped
 from peermv.planning.transfers import Links
 from peermv.planning.workload import fragment_bytes, fragment_sizes
 
 _MAX_CENTRES = 32
+_HALO_BYTES = 10_000  # a typical one, whose time on a shared link adds to the distance between two peers
 _PACKETS, _PASSES = 6, 9  # of a typical iteration, on each peer
 
 
@@ -30,6 +32,11 @@ class Team:
     def even(self) -> bool:
         return bool(np.allclose(self.shares, self.shares[0], atol=0))
 
+    def by_number(self) -> "Team":
+        """In the order of the peers' numbers, for which a user's own cut may have sized its fragments."""
+        order = np.argsort(self.holders, kind="stable")
+        return Team(self.holders[order], self.shares[order])
+
 
 class Pool:
     """The peers that a job may use. With `finish_together`, shares allow for the time of packets."""
@@ -40,6 +47,7 @@ class Pool:
         self.count = peers
         self._links = Links(network, np.arange(peers))
         self._speed = self._links.speed[:-1]
+        self._site = self._links.sites.of[:-1]
         self._itemsize = A.dtype.itemsize
         work_s = product_seconds(A.shape[0], A.nnz, self._itemsize) + vector_seconds(A.shape[0], _PASSES)
         self._overhead = _PACKETS * PACKET_S / work_s if finish_together else 0.0
@@ -58,6 +66,10 @@ class Pool:
     @property
     def usable(self) -> int:
         return len(self._usable)
+
+    @property
+    def spans_sites(self) -> bool:
+        return len(self._links.site_sizes) > 1
 
     def shortage(self, missing_bytes: float, what: str = "") -> ShortageError:
         return ShortageError(
@@ -102,9 +114,21 @@ class Pool:
             room[holders[fragment]] -= sizes[fragment]
         return holders
 
+    def regroup(self, partition: Partition, holders: Array) -> Array:
+        """`holders` with neighbouring fragments in one site, as far as memory allows."""
+        for kinds in (None, self._capacity):
+            grouped = regrouped(partition, holders, self._links, kinds)
+            if not self.overflow_bytes(partition, grouped).any():
+                return grouped
+        return holders
+
     def _strongest(self, count: int) -> Array:
-        usable = self._usable
-        ranked = usable[np.lexsort((-self._links.uplink[usable], -self._speed[usable]))]
+        """Equal peers come from as few sites as possible, and from the submitter's if that has enough."""
+        usable, site = self._usable, self._site[self._usable]
+        enough, is_home = np.minimum(np.bincount(site)[site], count), site == self._links.sites.of[-1]
+        ranked = usable[
+            np.lexsort((site, ~is_home, -enough, -self._links.uplink[usable], -self._speed[usable]))
+        ]
         if not self.has_room(ranked[:count]):
             ranked = ranked[np.argsort(-self._capacity[ranked], kind="stable")]
         return np.sort(ranked[:count])
@@ -112,16 +136,25 @@ class Pool:
     def _closest(self, count: int) -> Array:
         """The tightest group around one of the peers, and of equal groups the nearest to the submitter."""
         links, usable = self._links, self._usable
-        to_submitter_s = links.latency_s(usable, links.submitter)
+        crossing_s = _HALO_BYTES * links.sites.crossing_s
+
+        def distances_s(host: int) -> Array:
+            apart_s: Array = (
+                links.latency_s(host, usable) + crossing_s[links.sites.of[host], self._site[usable]]
+            )
+            return apart_s
+
+        to_submitter_s = distances_s(links.submitter)
 
         def group(centre: int) -> tuple[float, Array]:
-            distance_s = np.where(usable == centre, 0.0, links.latency_s(centre, usable))
+            distance_s = np.where(usable == centre, 0.0, distances_s(centre))
             nearest = np.lexsort((-self._speed[usable], distance_s))[:count]
             return distance_s[nearest].max() + 1e-3 * to_submitter_s[nearest].max(), np.sort(usable[nearest])
 
         return min(map(group, usable[:_MAX_CENTRES].tolist()), key=lambda scored: scored[0])[1]
 
     def _team(self, peers: Array, fragments: int) -> Team:
+        peers = peers[np.argsort(self._site[peers], kind="stable")]  # most cuts number neighbours in a row
         speed = self._speed[peers]
         shares = _fill(
             _less_overhead(speed / speed.sum(), self._overhead), self._capacity[peers] / max(self._needed, 1)

@@ -145,7 +145,7 @@ def _products_at_stake(preconditioner: str, products: int) -> int:
 
 def _follow(search: Search, pool: Pool, method: Method, count: int) -> Plan:
     chosen = search.cut(method, count, None)
-    holders = search.place(chosen, next(pool.teams(chosen.count)))
+    holders = search.place(chosen, next(pool.teams(chosen.count)).by_number())
     if missing_bytes := pool.overflow_bytes(chosen, holders).sum():
         raise pool.shortage(missing_bytes, f"for {chosen.method}; only auto resizes a cut")
     return Plan(chosen, holders.tolist(), f"{chosen.method} was asked for", search.spent_s)

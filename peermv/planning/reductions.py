@@ -15,6 +15,7 @@ MAX_NEIGHBOURS = 64
 _FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
 _COLLECTED_PACKETS = 4096  # of one sum in all, unless collectors would be overrun
 _MOST_COLLECTED = 1024  # parts at one collector
+_WORTH_FEWER_BYTES = 1.25  # times the quickest route's time, since a coarse problem rides on the sums too
 SUM_BYTES = 48  # a solver's few numbers
 
 
@@ -24,14 +25,20 @@ def best_sum_route(network: LinkModel, peers: int) -> SumRoute:
     return best_reduction(Links(network, np.arange(peers))).route
 
 
+def rank_order(network: LinkModel, peers: int) -> list[int]:
+    """Peers 0..peers - 1 in the order of the ranks that the routes of sums count on."""
+    order: list[int] = Links(network, np.arange(peers)).ranked.tolist()
+    return order
+
+
 class Reduction:
     """One way to sum a few numbers over the peers of `links`."""
 
     def __init__(self, links: Links, route: SumRoute, payload_bytes: int = SUM_BYTES) -> None:
         self.route = route
         self._links = links
-        self._heap = np.argsort(-links.speed[:-1], kind="stable")  # the fastest peers top the tree
-        size = wire_bytes(np.array(payload_bytes), 1)
+        self._heap = links.ranked  # the fastest peers top the tree
+        self._size = size = wire_bytes(np.array(payload_bytes), 1)
         self._send_s = np.maximum(links.packet_s, size / links.uplink)[:-1]
         self._receive_s = np.maximum(links.packet_s, size / links.downlink)[:-1]
         self._packet_s = links.packet_s[:-1]
@@ -57,11 +64,20 @@ class Reduction:
             neighbours[:] = groups
             neighbours[self._heap[: groups**2]] += links.count // groups - 2
         elif self.route.fanout:
-            children = np.bincount(
-                self._heap[(links.everyone[1:] - 1) // self.route.fanout], minlength=links.count
-            )
-            neighbours = children + (links.everyone != self._heap[0])
+            neighbours[:] = 1
+            neighbours[self._roots] = len(self._roots) - 1
+            for _, parent, _, _, _ in self._levels:
+                neighbours += np.bincount(parent, minlength=links.count)
         return neighbours
+
+    @functools.cached_property
+    def crossing_s(self) -> Array:
+        """What a sum takes of each site's uplink, in the first row, and of its downlink."""
+        sites, ranks = self._links.sites, range(self._links.count if self._links.sites.count > 1 else 0)
+        roles = (self.route.role(rank, len(ranks)) for rank in ranks)
+        pairs = [(rank, to) for rank, role in enumerate(roles) for to in role.destinations]
+        source, destination = self._heap[np.array(pairs, int).reshape(-1, 2).T]
+        return sites.busy_s(source, destination, self._size)
 
     @property
     def seconds(self) -> float:
@@ -74,75 +90,105 @@ class Reduction:
             return ready_s
         if self.route.groups:
             return self._through_collectors(ready_s)
-        return self._through_tree(ready_s) if self.route.fanout else self._all_to_all(ready_s)
+        return self._through_tree(ready_s) if self.route.fanout else self._among_roots(ready_s)
 
-    def _all_to_all(self, ready_s: Array) -> Array:
-        others = self._links.count - 1
-        arrival_s = np.sort(ready_s[:, None] + self._pair_s, axis=0)[1:]
-        waiting = np.arange(others, 0, -1)[:, None]
-        drained_s = (arrival_s + waiting * self._receive_s).max(axis=0)
-        finish: Array = np.maximum(drained_s, ready_s + self.busy_s)
-        return finish
+    @functools.cached_property
+    def _roots(self) -> Array:
+        """Those that send to each other. Without a tree, that is all the peers."""
+        if not self.route.fanout:
+            return self._links.everyone
+        roots: Array = self._heap[np.cumsum([0, *self.route.sites[:-1]])]
+        return roots
+
+    def _among_roots(self, ready_s: Array) -> Array:
+        roots, time_s = self._roots, ready_s.copy()
+        if others := len(roots) - 1:
+            arrival_s = np.sort(ready_s[roots, None] + self._pair_s, axis=0)[1:]
+            waiting = np.arange(others, 0, -1)[:, None]
+            drained_s = (arrival_s + waiting * self._receive_s[roots]).max(axis=0)
+            time_s[roots] = np.maximum(drained_s, ready_s[roots] + 2 * others * self._packet_s[roots])
+        return time_s
 
     @functools.cached_property
     def _pair_s(self) -> Array:
-        peer = self._links.everyone
-        turn = peer + (peer < peer[:, None])  # each sender goes through the others in order
-        delay_s: Array = turn * self._send_s[:, None] + self._links.latency_s(peer[:, None], peer)
+        roots, place = self._roots, np.arange(len(self._roots))
+        turn = place + (place < place[:, None])  # each sender goes through the others in order
+        delay_s = self._flight_s(roots[:, None], roots, turn)
         np.fill_diagonal(delay_s, -np.inf)
         return delay_s
+
+    def _flight_s(self, source: Array, destination: Array, turn: Array | int) -> Array:
+        """Of messages that start together, each in its `turn` among its sender's."""
+        links = self._links
+        sent_s = np.maximum(turn * self._send_s[source], links.sites.queue_s(source, destination, self._size))
+        flight: Array = sent_s + links.latency_s(source, destination)
+        return flight
 
     def _through_collectors(self, ready_s: Array) -> Array:
         links, groups = self._links, self.route.groups
         audiences = links.everyone // groups % groups
-        time_s = ready_s.copy()
+        # Half of what crosses goes to the collectors, and half comes from them.
+        crossing_s, time_s = self.crossing_s / 2, ready_s.copy()
         for rank, collector in enumerate(self._heap[: groups**2].tolist()):
             group, audience = self._heap[rank % groups :: groups], self._heap[audiences == rank // groups]
-            sent_s = ready_s[group] + (1 + rank // groups) * self._send_s[group]
+            sent_s = ready_s[group] + np.maximum(
+                (1 + rank // groups) * self._send_s[group],
+                links.sites.held_up_s(group, collector, crossing_s),
+            )
             latest_first_s = -np.sort(-sent_s - links.latency_s(group, collector))
             added_s = (latest_first_s + np.arange(1, len(group) + 1) * self._receive_s[collector]).max()
-            told_s = added_s + np.arange(1, len(audience) + 1) * self._send_s[collector]
+            told_s = added_s + np.maximum(
+                np.arange(1, len(audience) + 1) * self._send_s[collector],
+                links.sites.held_up_s(collector, audience, crossing_s),
+            )
             arrival_s = told_s + links.latency_s(collector, audience) + self._receive_s[audience]
             time_s[audience] = np.maximum(time_s[audience], arrival_s)
         return time_s
 
     def _through_tree(self, ready_s: Array) -> Array:
         time_s = ready_s.copy()
-        for child, parent, turn, _ in reversed(self._levels):
-            arrival_s = time_s[child] + self._send_s[child] + self._links.latency_s(child, parent)
+        for child, parent, turn, up_s, _ in reversed(self._levels):
+            arrival_s = time_s[child] + up_s
             # Among siblings, the nth latest has n packets still to be read: its own and those after it.
             latest_first = np.lexsort((-arrival_s, np.cumsum(turn == 1)))
             np.maximum.at(time_s, parent, arrival_s[latest_first] + turn * self._receive_s[parent])
-        for child, parent, _, down_s in self._levels:
+        time_s = self._among_roots(time_s)
+        for child, parent, _, _, down_s in self._levels:
             time_s[child] = time_s[parent] + down_s
         return time_s
 
     @functools.cached_property
-    def _levels(self) -> list[tuple[Array, Array, Array, Array]]:
-        """From the root down: each level's peers, their parents, their turns, and the delays to them."""
-        levels, first = [], 1
-        while first < self._links.count:
-            places = self._links.everyone[first : first * self.route.fanout + 1]
-            above, older_siblings = np.divmod(places - 1, self.route.fanout)
-            child, parent, turn = self._heap[places], self._heap[above], older_siblings + 1
-            down_s = (
-                turn * self._send_s[parent] + self._links.latency_s(parent, child) + self._receive_s[child]
-            )
-            levels.append((child, parent, turn, down_s))
-            first = first * self.route.fanout + 1
+    def _levels(self) -> list[tuple[Array, Array, Array, Array, Array]]:
+        """From the roots down: each level's peers, their parents, their turns, and the delays up and down."""
+        sizes, fanout = self.route.sites or (self._links.count,), self.route.fanout
+        root = np.repeat(np.cumsum([0, *sizes[:-1]]), sizes)
+        place, levels, first = self._links.everyone - root, [], 1
+        while first < max(sizes):
+            ranks = np.flatnonzero((place >= first) & (place <= first * fanout))
+            above, older_siblings = np.divmod(place[ranks] - 1, fanout)
+            child, parent, turn = self._heap[ranks], self._heap[root[ranks] + above], older_siblings + 1
+            down_s = self._flight_s(parent, child, turn) + self._receive_s[child]
+            levels.append((child, parent, turn, self._flight_s(child, parent, 1), down_s))
+            first = first * fanout + 1
         return levels
 
 
 def best_reduction(links: Links) -> Reduction:
-    """All-to-all takes one delay and N - 1 packets a peer, collectors two delays, and a tree two a level."""
-    if links.count <= 3:
-        return Reduction(links, ALL_TO_ALL)
+    """All-to-all takes one delay and N - 1 packets a peer, collectors two delays, and a tree two a level.
+
+    With a tree in each site, one packet crosses from each site to each other.
+    """
     routes = [ALL_TO_ALL if links.count <= MAX_NEIGHBOURS else SumRoute(groups=_groups(links.count))]
-    routes += [SumRoute(fanout=fanout) for fanout in _FANOUTS if fanout < 2 * links.count]
-    return min(
-        (Reduction(links, route) for route in routes),
-        key=_with_shared_cores_s if links.one_machine else _alone_s,
-    )
+    fanouts = [fanout for fanout in _FANOUTS if fanout < 2 * links.count]
+    if links.count > 3:
+        routes += [SumRoute(fanout=fanout) for fanout in fanouts]
+    sites = tuple(links.site_sizes)
+    if 1 < len(sites) < min(links.count, MAX_NEIGHBOURS + 1):
+        routes += [SumRoute(fanout=fanout, sites=sites) for fanout in fanouts]
+    reductions = [Reduction(links, route) for route in routes]
+    if len(reductions) == 1:
+        return reductions[0]
+    return min(reductions, key=_with_shared_cores_s if links.one_machine else _alone_s)
 
 
 def _groups(peers: int) -> int:
@@ -152,7 +198,7 @@ def _groups(peers: int) -> int:
 
 
 def _alone_s(reduction: Reduction) -> float:
-    return reduction.seconds
+    return reduction.seconds / (_WORTH_FEWER_BYTES if reduction.route.sites else 1)
 
 
 def _with_shared_cores_s(reduction: Reduction) -> float:

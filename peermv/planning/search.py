@@ -88,14 +88,15 @@ class Search:
 
     def try_named(self, method: Method, team: Team) -> None:
         partition = self.cut(method, len(team.holders), None)
-        self.trials.append(self._judge(partition, self.place(partition, team), counted=True))
+        self.trials.append(self._judge(partition, self.place(partition, team.by_number()), counted=True))
 
     def try_methods(self, team: Team) -> None:
         """Start from `contiguous`, and try each other method whose forecast repays it."""
         A, count = self._job.matrix, len(team.holders)
         partition = self._cut_to_fit("contiguous", team)
         holders = self.place(partition, team)
-        self.trials.append(self._judge(partition, holders, counted=False))
+        is_counted = self._pool.spans_sites  # grouping them has counted the fragments' traffic
+        self.trials.append(self._judge(partition, holders, counted=is_counted))
         seen = [self.trials[-1].layout]
         ideal, counting_s = self._ideal(team, partition), measuring_seconds(A.shape[0], A.nnz)
 
@@ -110,8 +111,9 @@ class Search:
         # So far the traffic is only sampled. Counting it is itself a cost, which most jobs are spared.
         if ideal.count == 1 or not any(map(repays, self._candidates)):
             return
-        self.trials[-1] = self._judge(partition, holders, counted=True)
-        seen[0] = self.trials[-1].layout
+        if not is_counted:
+            self.trials[-1] = self._judge(partition, holders, counted=True)
+            seen[0] = self.trials[-1].layout
         for method in filter(repays, self._candidates):
             partition = self._cut_to_fit(method, team)
             if method == "clustered" and partition.is_contiguous:  # it found no structure, nor will it again
@@ -132,7 +134,7 @@ class Search:
     def place(self, partition: Partition, team: Team) -> Array:
         """Holders for fragments that stay as they are."""
         fits = not self._pool.overflow_bytes(partition, team.holders).any()
-        return team.holders if fits else self._pool.pack(partition)
+        return self._pool.regroup(partition, team.holders if fits else self._pool.pack(partition))
 
     def _cut_to_fit(self, method: str, team: Team) -> Partition:
         for _ in range(2 if method in ("hypergraph", "clustered") else _RESIZINGS):

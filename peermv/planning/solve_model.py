@@ -13,6 +13,7 @@ from peermv.links import LinkModel
 from peermv.partitioning import Partition
 from peermv.planning.arithmetic import probe_arithmetic
 from peermv.planning.cost_model import CostModel, steady_seconds
+from peermv.planning.grouping import default_holders
 from peermv.planning.layout import count_layout
 from peermv.planning.reductions import SUM_BYTES, Reduction
 from peermv.planning.solve_times import longest_cycle
@@ -53,6 +54,7 @@ def predict_solve(
     exchange = require_choice("exchange", exchange, EXCHANGES)
     if iterations < 0:
         raise InputError(f"The number of iterations can't be negative, but is {iterations}.")
+    holders = default_holders(partition, network) if holders is None else holders
     layout = count_layout(partition, holders, itemsize)
     model = CostModel(layout, network, probe_arithmetic(partition, products))
     rows, nnz = partition.source.shape[0], int(layout.nnz.sum())
@@ -113,7 +115,8 @@ def iteration_seconds(
         return end
 
     if cost.overlapped:
-        return _REPLACEMENTS * steady_seconds(overlapped, layout.count)
+        crossing_s = float((model.crossing_s + reduction.crossing_s).max())  # both need the sites' links
+        return _REPLACEMENTS * max(steady_seconds(overlapped, layout.count), crossing_s)
     return cost.products * steady_seconds(in_turn, layout.count)
 
 

@@ -17,6 +17,8 @@ from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
 from peermv.planning.attempts import DIRECT, Attempt
 from peermv.planning.cost_model import Prediction, predict
+from peermv.planning.grouping import default_holders
+from peermv.planning.layout import count_layout
 from peermv.planning.reductions import SUM_BYTES, Reduction, best_reduction
 from peermv.planning.transfers import Links
 from peermv.preconditioners import preconditioner_named
@@ -69,7 +71,7 @@ def longest_cycle(rows: int, solver_rows: int, itemsize: int) -> int:
 
 
 class SolveTimes:
-    """For one matrix on one partition and network. Peer `holders[f]` has fragment f, by default peer f."""
+    """For one matrix on one partition and network. Peer `holders[f]` has fragment f, as for `predict`."""
 
     def __init__(
         self,
@@ -82,7 +84,7 @@ class SolveTimes:
     ) -> None:
         self.summary, self.network, self.exchange = summary, network, exchange
         self._partition, self._circumstances = partition, circumstances
-        self._holders = list(range(partition.count) if holders is None else holders)
+        self._holders = list(default_holders(partition, network) if holders is None else holders)
         self._itemsize = summary.dtype.itemsize
         peer_rows = int(np.bincount(self._holders, partition.row_counts).max())
         self._solver_rows = peer_rows if exchange == "direct" else summary.rows
@@ -114,10 +116,7 @@ class SolveTimes:
         shape = FragmentShape(summary.rows, nnz, self._itemsize / 8, min(summary.bandwidth, width), separator)
         descriptor = preconditioner_named(DIRECT.preconditioner)
         forecast = descriptor.forecast(shape)
-        hosts = [self.network.host(1 + peer) for peer in set(self._holders)]
-        uploads_s = max(nnz / len(hosts) / host.uplink_bytes_per_s for host in hosts)
-        download_s = max(nnz * (1 - 1 / len(hosts)) / host.downlink_bytes_per_s for host in hosts)
-        moving_s = (self._itemsize + 8) * max(uploads_s, download_s) * (len(hosts) > 1)
+        moving_s = self._gathering_s((self._itemsize + 8) * nnz)
         build_s = self._start_s(descriptor, forecast) + forecast.build_s / self._speed + moving_s
         solve_s = 2 * forecast.apply_s / self._speed + 12 * self._prediction.reduction_s
         return build_s / self._circumstances.columns + solve_s
@@ -161,12 +160,21 @@ class SolveTimes:
             return 0.0
         return self._circumstances.loading_share * forecast.start_s / self._speed
 
+    def _gathering_s(self, size_bytes: float) -> float:
+        """For equal shares of so many bytes to reach one peer, which may be the worst placed."""
+        links, share = self._links, size_bytes / self._links.count
+        hosts_s = max(share / links.uplink[:-1].min(), (size_bytes - share) / links.downlink[:-1].min())
+        one_a_site = np.unique(links.sites.of[:-1], return_index=True)[1].tolist()
+        sites_s = max(links.sites.busy_s(links.everyone, peer, share).max() for peer in one_a_site)
+        return float(max(hosts_s, sites_s)) * (links.count > 1)
+
     def _joining_s(self, size_bytes: float) -> float:
         """What its bytes and packets add to a sum's delays. Collectors and trees pass them on many times."""
         if not size_bytes:
             return 0.0
         plain, links = self._reduction, self._links
         parts = plain.route.groups or (1 if plain.route.fanout else links.count)
+        parts = len(plain.route.sites) or parts
         laden = Reduction(links, plain.route, SUM_BYTES + round(size_bytes / parts))
         return laden.seconds - plain.seconds + float(plain.busy_s.max())
 
@@ -199,9 +207,14 @@ class SolveTimes:
 
     @cached_property
     def _byte_s(self) -> float:
-        """On the slowest link. A peer that is alone sends nothing."""
-        hosts = [self.network.host(1 + peer) for peer in set(self._holders)]
-        return (len(hosts) > 1) / min(min(one.uplink_bytes_per_s, one.downlink_bytes_per_s) for one in hosts)
+        """If each peer sends its neighbours a byte, on the slowest link. A lone peer sends nothing."""
+        links = self._links
+        hosts_s = (links.count > 1) / min(links.uplink[:-1].min(), links.downlink[:-1].min())
+        if len(links.site_sizes) == 1:
+            return float(hosts_s)
+        layout = count_layout(self._partition, self._holders)
+        shares = 0.0 if layout.entries is None else layout.entries * (links.count / max(layout.volume, 1))
+        return float(max(hosts_s, links.sites.busy_s(layout.senders, layout.receivers, shares).max()))
 
     @cached_property
     def _dominant_iterations(self) -> float:

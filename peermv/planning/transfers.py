@@ -1,13 +1,18 @@
 """When messages arrive, for all the peers of a job at once.
 
-A sender's messages share its uplink evenly, and a receiver's share its downlink. Nothing else is shared.
+A sender's messages share its uplink evenly, and a receiver's share its downlink. Those between
+sites share the sites' links too.
 """
+
+import functools
+from collections import Counter
 
 import numpy as np
 
 from peermv.arrays import Array
 from peermv.links import LinkModel
 from peermv.links.packet_costs import PACKET_S, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, WINDOW_BYTES
+from peermv.planning.sites import Sites
 
 PACKET_BYTES = 90  # the envelope and header around a message's arrays
 FRAMING_BYTES = 140  # what ZeroMQ, its encryption and TCP add to a small packet
@@ -29,6 +34,19 @@ class Links:
         self._last_mile_s = np.array([host.last_mile_s for host in hosts])
         self._site = np.array([host.site for host in hosts])
         self._site_latencies_s = np.array(network.site_latencies_s)
+        self.sites = Sites(network, hosts)
+
+    @functools.cached_property
+    def site_sizes(self) -> list[int]:
+        """How many of the peers each site has, in the order of `ranked`."""
+        return list(Counter(self.sites.of[self.ranked].tolist()).values())
+
+    @functools.cached_property
+    def ranked(self) -> Array:
+        """The peers in the order of their ranks: site by site, and in each the fastest first."""
+        by_speed = np.argsort(-self.speed[:-1], kind="stable")
+        _, first, site = np.unique(self.sites.of[by_speed], return_index=True, return_inverse=True)
+        return by_speed[np.argsort(first[site], kind="stable")]
 
     def latency_s(self, source: Array | int, destination: Array | int) -> Array:
         between = self._site_latencies_s[self._site[source], self._site[destination]]
@@ -46,6 +64,7 @@ class Links:
         handed_over_s = (self.everyone + 1) * self.packet_s[-1]
         head_start_s = handed_over_s[-1] - handed_over_s
         shared_s = sent_by_then / self.uplink[-1] - head_start_s
+        shared_s = np.maximum(shared_s, self.sites.queue_s(self.submitter, self.everyone, size))
         alone_s = handed_over_s + _alone_s(size, np.minimum(self.uplink[-1], self.downlink[:-1]), latency_s)
         arrival: Array = np.maximum(shared_s, alone_s) + latency_s + self.packet_s[:-1]
         return arrival
@@ -57,6 +76,16 @@ class Links:
         first_byte_s = ready_s + self.packet_s[:-1] + latency_s
         alone_s = first_byte_s + _alone_s(size, np.minimum(self.uplink[:-1], self.downlink[-1]), latency_s)
         shared_s = _queue_end_s(first_byte_s, size / self.downlink[-1]) + float(self.packet_s[-1])
+        home = int(self.sites.of[-1])
+        for site in set(self.sites.of[:-1].tolist()) - {home}:
+            ours = self.sites.of[:-1] == site
+            shared_s = max(
+                shared_s, _queue_end_s(first_byte_s[ours], size[ours] * self.sites.out_byte_s[site])
+            )
+        if (away := self.sites.of[:-1] != home).any():
+            shared_s = max(
+                shared_s, _queue_end_s(first_byte_s[away], size[away] * self.sites.in_byte_s[home])
+            )
         return max(shared_s, _queue_end_s(alone_s, np.full(self.count, self.packet_s[-1])))
 
     def round_trip(self, out_bytes: Array | float, work_s: Array | float, back_bytes: Array | float) -> float:

@@ -25,12 +25,16 @@ ROUTES = st.sampled_from(
         ALL_TO_ALL,
         *(SumRoute(fanout=count) for count in (1, 2, 4)),
         *(SumRoute(groups=count) for count in (1, 2, 3)),
+        *(SumRoute(fanout=count, sites=sites) for count in (2, 8) for sites in ((6, 7), (1, 3, 1, 8))),
     ]
 )
 
 
 def on_ranks(size, route, seed, function, *columns):
-    route = SumRoute(route.fanout, min(route.groups, math.isqrt(size)))
+    sites = (
+        np.bincount(np.repeat(range(len(route.sites)), route.sites)[:size].astype(int)) if route.sites else ()
+    )
+    route = SumRoute(route.fanout, min(route.groups, math.isqrt(size)), tuple(map(int, sites)))
 
     async def run():
         return await Hub(size, route, random.Random(seed)).each(function, *columns)
@@ -60,6 +64,7 @@ def test_overlapping_sums_give_every_rank_the_same_bits_in_any_order_of_arrival(
         (SumRoute(fanout=6), 2, 12),
         (SumRoute(fanout=2), 4, 12),
         (SumRoute(groups=2), 2, 20),
+        (SumRoute(fanout=4, sites=(3, 4)), 3, 12),
     ],
 )
 async def test_what_a_sum_of_seven_costs(route, delays, parcels):

@@ -33,7 +33,7 @@ class EpochTransport:
         metrics: WorkerMetrics,
         introduce: Callable[[Member], None],
     ) -> None:
-        require(wire.rank < wire.peers <= MOST_RANKS and wire.sums.groups**2 <= wire.peers, "rank")
+        require(wire.rank < wire.peers <= MOST_RANKS and wire.sums.suits(wire.peers), "rank")
         self._coordinator, self._channel, self._metrics = coordinator, channel, metrics
         self._introduce = introduce
         self._partners: dict[int, Member] = {}
