@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt --editable
 
+# The tests start hundreds of peers, each of which would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint test-install test-docker test-netns dev
 
 help:
