@@ -11,16 +11,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from peermv.arrays import Array, Csr, Selection, distinct, places_outside, selection
+from peermv.arrays import Array, Csr, Selection, distinct, selection
 from peermv.matrices.limits import index_type
 from peermv.matrices.row_source import RowSource, as_source
+from peermv.partitioning import block_counts
 from peermv.partitioning.rows import fragment_counts, owners_of, stable_order
 from peermv.partitioning.tally import laid_end_to_end, tally
 from peermv.scratch import each_stretch, scratch_folder, stretches
 
 T = TypeVar("T")
-
-_ANY_KEY = 2**63
 
 
 class Traffic(NamedTuple):
@@ -125,7 +124,7 @@ class Partition:
         """Stored entries in each fragment."""
         source, owners = self.source, self._owners
         if self._stride != source.stride:
-            blocks = source.each_block(partial(_loads_of, self.count), by_rows=[self.owner])
+            blocks = source.each_block(partial(block_counts.loads_of, self.count), by_rows=[self.owner])
             return reduce(np.add, (loads for _, loads in blocks))
         if owners is None:
             return np.diff(source.prefix[self._bounds]).astype(np.int64)
@@ -237,16 +236,16 @@ class Partition:
         if isinstance(own, slice):
             reaches = zip(pieces, map(source.reach, pieces), strict=True)
             pieces = [rows for rows, reach in reaches if reach.start < own.start or reach.stop > own.stop]
-            blocks = source.each_block(partial(_columns_outside, own), pieces=pieces)
+            blocks = source.each_block(partial(block_counts.columns_outside, own), pieces=pieces)
         else:
-            foreign = partial(_foreign_columns, number)
+            foreign = partial(block_counts.foreign_columns, number)
             blocks = source.each_block(foreign, by_columns=[self.column_owner], pieces=pieces)
         return (columns for _, columns in blocks)
 
     def _foreign_reads(self) -> Iterator[Array]:
         """Every ghost at least once, as reader × columns + column, from one pass at most."""
         if self._bounds is None or self._rows != self._columns or not self.source.has_ranges:
-            yield from self._each_block(_foreign_reads_of)
+            yield from self._each_block(block_counts.foreign_reads_of)
             return
         for number in range(self.count):
             for columns in self._foreign_columns_of(number):
@@ -282,7 +281,7 @@ class Partition:
     @cached_property
     def column_traffic(self) -> Traffic:
         """The traffic if each fragment held the columns of its part of x, and sent partial sums of y."""
-        return self._exchange(self._each_block(partial(_partial_sums_of, self.count, self.count)))
+        return self._exchange(self._each_block(partial(block_counts.partial_sums_of, self.count, self.count)))
 
     @cached_property
     def grid_traffic(self) -> Traffic:
@@ -292,13 +291,15 @@ class Partition:
         Entries of x travel along grid columns, then partial sums along grid rows.
         """
         width = max(d for d in range(1, math.isqrt(self.count) + 1) if self.count % d == 0)
-        uses = tally(self._each_block(partial(_grid_reads_of, self.count, width)), self.source.scratch)
+        uses = tally(
+            self._each_block(partial(block_counts.grid_reads_of, self.count, width)), self.source.scratch
+        )
         pairs = (np.divmod(keys, self.count) for keys, _ in uses)
         spread = self._exchange(
             (len(users), distinct(users * self.count + self.column_owners_of(columns), self.count**2))
             for columns, users in pairs
         )
-        summed = self._exchange(self._each_block(partial(_partial_sums_of, self.count, width)))
+        summed = self._exchange(self._each_block(partial(block_counts.partial_sums_of, self.count, width)))
         return Traffic(spread.volume + summed.volume, spread.messages + summed.messages)
 
     def _exchange(self, parts: Iterable[tuple[int, Array]]) -> Traffic:
@@ -326,10 +327,10 @@ class Partition:
     def _reads(self) -> Iterator[tuple[Array, Array, Array]]:
         """Columns, a fragment that reads each, and how often it does, in batches. No pair comes twice."""
         if not self.source.scratch.on_disk:
-            table = _read_table(self.count, self.source.rows(slice(0, self._rows)), self.owner)
+            table = block_counts.read_table(self.count, self.source.rows(slice(0, self._rows)), self.owner)
             yield table.indices, np.arange(self.count).repeat(np.diff(table.indptr)), table.data
             return
-        blocks = self.source.each_block(partial(_reads_of, self.count), by_rows=[self.owner])
+        blocks = self.source.each_block(partial(block_counts.reads_of, self.count), by_rows=[self.owner])
         for keys, uses in tally((keys for _, keys in blocks), self.source.scratch):
             yield keys // self.count, keys % self.count, uses
 
@@ -339,71 +340,3 @@ def _bounds_of(owner: Array, count: int) -> Array | None:
     if not all(each_stretch(lambda first, second: (first <= second).all(), owner[:-1], owner[1:])):
         return None
     return np.append(owner.searchsorted(np.arange(count, dtype=owner.dtype)), len(owner))
-
-
-def _loads_of(count: int, _: Selection, block: Csr, owner: Array) -> Array:
-    return np.bincount(owner, np.diff(block.indptr), count).astype(np.int64)
-
-
-def _columns_outside(own: slice, _: Selection, block: Csr) -> Array:
-    return distinct(block.indices[places_outside(block.indices, own.start, own.stop)], block.shape[1])
-
-
-def _foreign_columns(number: int, _: Selection, block: Csr, column_owner: Array) -> Array:
-    return distinct(block.indices[column_owner.take(block.indices) != number], block.shape[1])
-
-
-def _read_table(count: int, A: Csr, owner: Array) -> Csr:
-    """Fragments by columns: how often each reads each. Runs of rows with one owner are joined first."""
-    bounds = np.concatenate(([0], np.flatnonzero(owner[1:] != owner[:-1]) + 1, [len(owner)]))
-    runs = len(bounds) - 1
-    by_run: Csr = csr_array((np.ones(A.nnz, np.int32), A.indices, A.indptr[bounds]), shape=(runs, A.shape[1]))
-    members: Csr = csr_array(
-        (np.ones(runs, np.int32), (owner[bounds[:-1]], np.arange(runs, dtype=np.int32))), shape=(count, runs)
-    )
-    return members @ by_run
-
-
-def _reads_of(count: int, _: Selection, block: Csr, owner: Array) -> Array:
-    return _keys(block.indices, owner.repeat(np.diff(block.indptr)), count)
-
-
-def _foreign_reads_of(_: Selection, block: Csr, owner: Array, column_owner: Array) -> Array:
-    readers, columns = owner.repeat(np.diff(block.indptr)), block.shape[1]
-    foreign = readers != column_owner.take(block.indices)
-    return distinct(_keys(readers[foreign], block.indices[foreign], columns), _ANY_KEY)
-
-
-def _grid_reads_of(
-    count: int, width: int, _: Selection, block: Csr, owner: Array, column_owner: Array
-) -> Array:
-    """The columns that are used away from their holders, as column × count + user."""
-    users = _grid_users(width, block, owner, column_owner)
-    away = users != column_owner.take(block.indices)
-    return distinct(_keys(block.indices[away], users[away], count), _ANY_KEY)
-
-
-def _partial_sums_of(
-    count: int, width: int, _: Selection, block: Csr, owner: Array, column_owner: Array
-) -> tuple[int, Array]:
-    """How many partial sums these rows get from other fragments of a grid, and between which pairs."""
-    users, rows = (
-        _grid_users(width, block, owner, column_owner),
-        np.arange(len(owner)).repeat(np.diff(block.indptr)),
-    )
-    away = users != owner[rows]
-    rows, users = np.divmod(distinct(_keys(rows[away], users[away], count), len(owner) * count), count)
-    return len(rows), distinct(_keys(users, owner[rows], count), count**2)
-
-
-def _grid_users(width: int, block: Csr, owner: Array, column_owner: Array) -> Array:
-    """The fragment that has each entry, in a grid of this width."""
-    users: Array = (owner // width * width).repeat(np.diff(block.indptr)) + column_owner.take(
-        block.indices
-    ) % width
-    return users
-
-
-def _keys(major: Array, minor: Array, minors: int) -> Array:
-    """Pairs of numbers as single ones, which sort by `major` first."""
-    return major.astype(np.int64) * minors + minor
