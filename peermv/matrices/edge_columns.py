@@ -86,7 +86,7 @@ def _layout_with_words(lines: Lines, rows: list[str]) -> TextLayout | None:
     if width < 2:
         return None
     dialect = Dialect(separator)
-    sample = [_cells(dialect, row) for row in rows]
+    sample = [row_cells(dialect, row) for row in rows]
     first = next(at for at, cells in enumerate(sample) if len(cells) == width)
     if first <= MAX_TITLE_LINES and _heads_numbers(sample[first], sample[first + 1 :]):
         return _pass_header(lines, first, dialect)
@@ -96,7 +96,7 @@ def _layout_with_words(lines: Lines, rows: list[str]) -> TextLayout | None:
             f"{quoted(rows[0])} doesn't have the {width} fields of the rows below. "
             "Start it with # if it is a title.",
         )
-    _pass_rows(lines, first)
+    pass_rows(lines, first)
     return TextLayout(dialect, sample[first:], lines.number + 1)
 
 
@@ -106,11 +106,11 @@ def _find_named_header(rows: list[str]) -> tuple[int, str] | None:
         below = next((other for other in rows[at + 1 :] if not RULE.fullmatch(other)), "")
         for separator in SEPARATORS:
             dialect = Dialect(separator)
-            names = [_plain_name(cell) for cell in _cells(dialect, row)]
+            names = [plain_name(cell) for cell in row_cells(dialect, row)]
             if not (any(map(FROM.fullmatch, names)) and any(map(TO.fullmatch, names))):
                 continue
             # "Roads from A to B" is a title.
-            unnamed = len(_cells(dialect, below)) - len(names)
+            unnamed = len(row_cells(dialect, below)) - len(names)
             if separator == " " and unnamed in (0, row.startswith('"')):
                 return at, separator
             if separator != " " and separator in row and (separator in below or not below):
@@ -123,7 +123,7 @@ def _find_separator(rows: list[str]) -> tuple[str, int]:
     best = 0, " ", 1
     for separator in SEPARATORS:
         split = (
-            _cells(Dialect(separator), row) for row in rows[:100] if separator in row or separator == " "
+            row_cells(Dialect(separator), row) for row in rows[:100] if separator in row or separator == " "
         )
         # Counted from the end, so that a tie goes to the rows and not to a title.
         for width, count in Counter(reversed([len(cells) for cells in split])).most_common(1):
@@ -143,7 +143,7 @@ def _heads_numbers(header: list[str], rows: list[list[str]]) -> bool:
 
 
 def _pass_header(lines: Lines, titles: int, dialect: Dialect) -> TextLayout:
-    _pass_rows(lines, titles)
+    pass_rows(lines, titles)
     header = lines.take() or ""
     header_line = lines.number
     while lines.skip_to(CONTENT) and RULE.fullmatch(lines.peek().partition("\n")[0]):
@@ -151,23 +151,23 @@ def _pass_header(lines: Lines, titles: int, dialect: Dialect) -> TextLayout:
     rows = sample_rows(lines, with_comments=True)
     if not rows:
         raise LineError(header_line, f"Found {quoted(header)} and no rows below it.")
-    sample = [_cells(dialect, row) for row in rows]
+    sample = [row_cells(dialect, row) for row in rows]
     header = without_comments(header)
     names = column_names(header, header_line, dialect, sample, rows[0])
     return TextLayout(dialect, sample, lines.number + 1, names or dialect.cells(header.lower()), header_line)
 
 
-def _pass_rows(lines: Lines, count: int) -> None:
+def pass_rows(lines: Lines, count: int) -> None:
     for _ in range(count):
         lines.take()
         lines.skip_to(CONTENT)
 
 
-def _cells(dialect: Dialect, row: str) -> list[str]:
+def row_cells(dialect: Dialect, row: str) -> list[str]:
     return dialect.cells(without_comments(row) if dialect.separator == " " else row)
 
 
-def _plain_name(cell: str) -> str:
+def plain_name(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell[:100].lower())
 
 
@@ -219,7 +219,7 @@ def _choose_columns(layout: TextLayout, weighted: bool, has_times: bool) -> Colu
 
 def _named_columns(layout: TextLayout, header: list[str]) -> list[int]:
     columns = [at for at in layout.filled_columns if any(layout.cells(at)) or WEIGHT.fullmatch(header[at])]
-    names = {at: _plain_name(header[at]) for at in columns}
+    names = {at: plain_name(header[at]) for at in columns}
     origin, target, weight = (
         [at for at in columns if role.fullmatch(names[at])] for role in (FROM, TO, WEIGHT)
     )
