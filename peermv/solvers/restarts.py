@@ -15,8 +15,10 @@ _ANGLES = 256
 _MAX_NEGLECT = 6.0  # the natural logarithm of a ratio of dampings
 
 
-def schur_subspace(projected: Array, rank: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Schur vectors of the better half of the values, as rows, and the other values. Pairs stay whole."""
+def schur_subspace(
+    projected: Array, rank: Callable[[Array], Array], count: int
+) -> tuple[Array, Array, Array]:
+    """Schur vectors of the best `count` values, as rows; those values; and the others. Pairs stay whole."""
     import scipy.linalg
 
     size = len(projected)
@@ -25,20 +27,34 @@ def schur_subspace(projected: Array, rank: Callable[[Array], Array]) -> tuple[Ar
     values = triangle.diagonal() + 1j * (heights - np.roll(heights, 1))
     selected = np.zeros(size, bool)
     for place in rank(values):
-        if selected.sum() >= size // 2:
+        if selected.sum() >= count:
             break
         selected[place - bool(heights[place - 1]) : place + 1 + bool(heights[place])] = True
     # LAPACK leaves a valid Schur form even if a swap fails.
     reorder: Any = scipy.linalg.get_lapack_funcs("trsen", (triangle,))
     triangle, rotation, *_ = reorder(selected.astype(np.int32), triangle, rotation, job="N")
     count = int(selected.sum())
-    return rotation[:, : count - bool(triangle[count, count - 1])].T, values[~selected]
+    is_split = count < size and bool(triangle[count, count - 1])
+    return rotation[:, : count + is_split].T, values[selected], values[~selected]
 
 
-def powered_subspace(projected: Array) -> Array:
-    """Half of the basis, as rows, after shifts at zero. Like the power method, they favour no direction."""
+def nearest_first(values: Array, targets: Array) -> Array:
+    """The positions of `values`: for each target the nearest that is left, then the others by distance."""
+    distances = np.abs(values - targets[:, None])
+    keys = distances.min(axis=0)
+    for row in distances[: len(values)]:
+        keys[np.where(keys < 0, np.inf, row).argmin()] = -1.0
+    return np.argsort(keys, kind="stable")
+
+
+def powered_subspace(relation: Array) -> tuple[Array, Array]:
+    """Half of the basis, as rows, and the vector that follows, after shifts at zero.
+
+    Like the power method, those favour no direction. `relation` is H with the row of f below it.
+    """
     import scipy.linalg
 
+    projected = relation[:-1]
     size = len(projected)
     # Reduced from the last row up, so that f stays with the last vector.
     flipped, rotation = scipy.linalg.hessenberg(projected[::-1, ::-1].conj().T, calc_q=True)
@@ -46,8 +62,12 @@ def powered_subspace(projected: Array) -> Array:
     for _ in range(size - size // 2):
         step, triangle = np.linalg.qr(hessenberg)
         hessenberg, rotation = np.triu(triangle @ step, -1), rotation @ step
-    kept: Array = rotation[:, : size // 2].T
-    return kept
+    kept = rotation[:, : size // 2].T
+    following = relation @ kept[-1]
+    for _ in range(2):
+        following[:size] -= (kept.conj() @ following[:size]) @ kept
+        following /= np.linalg.norm(following)
+    return kept, following
 
 
 class Damping:

@@ -35,7 +35,12 @@ def merits(values: Array, which: Which) -> Array:
 
 
 def ranked(values: Array, which: Which) -> Array:
-    """The positions of `values`, the most wanted first.
+    """The positions of `values`, the most wanted first."""
+    return np.argsort(-scores(values, which), kind="stable")
+
+
+def scores(values: Array, which: Which) -> Array:
+    """The merits, with their ties broken.
 
     Of two equal in magnitude the positive one leads, of two equal in real part the greater in magnitude,
     and of a conjugate pair the one above the real axis.
@@ -43,7 +48,7 @@ def ranked(values: Array, which: Which) -> Array:
     bonus = (
         values.real + 1e-3 * values.imag if which == "magnitude" else np.abs(values.imag) + 1e-3 * values.imag
     )
-    return np.argsort(-(merits(values, which) + _TIE * bonus), kind="stable")
+    return np.asarray(merits(values, which) + _TIE * bonus)
 
 
 def rayleigh_ritz(

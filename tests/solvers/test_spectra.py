@@ -232,7 +232,6 @@ async def test_power_warns_of_overflow():
         (eigen, np.eye(3), {"k": 4}, "at most 3"),
         (eigen, np.eye(3), {"k": 0}, "at least 1"),
         (eigen, np.eye(3), {"which": "middle"}, "smallest"),
-        (eigen, np.tri(3), {"k": 2}, "k = 1"),
         (pagerank, np.ones((2, 3)), {}, "square"),
         (pagerank, -np.eye(3), {}, "negative"),
         (pagerank, 1j * np.eye(3), {}, "complex"),

@@ -11,7 +11,7 @@ from peermv.checks import nonnegative_number, whole_number
 from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
 from peermv.drivers.checked_runs import CheckedRuns
 from peermv.drivers.eigen.asymmetry import SKEWED
-from peermv.drivers.eigen.general import GeneralSearch
+from peermv.drivers.eigen.general import general_pairs
 from peermv.drivers.eigen.hermitian import hermitian_pairs
 from peermv.drivers.eigen.pairs import Eigenproblem
 from peermv.drivers.runner import Runner
@@ -50,7 +50,7 @@ async def eigen(
     rtol: float = 1e-8,
     maxiter: int | None = None,
 ) -> EigenResult:
-    """`k` extreme pairs of a symmetric or Hermitian matrix, by default 3, or one of any other."""
+    """`k` extreme pairs of a square matrix: by default 3 if it is symmetric or Hermitian, and else 1."""
     summary = runner.summary
     rows = require_square(summary, "An eigenproblem")
     end = cast(Which, require_choice("which", which, WHICH))
@@ -64,20 +64,14 @@ async def eigen(
     k = min(DEFAULT_PAIRS if hermitian else 1, rows) if k is None else whole_number("k", k, least=1)
     if k > min(rows, MAX_EIGENPAIRS):
         raise InputError(f"k can be at most {min(rows, MAX_EIGENPAIRS)} for this matrix, and it is {k}.")
-    if not hermitian and k > 1:
-        raise InputError(
-            "This matrix isn't symmetric or Hermitian, so only one pair can be found: use k = 1."
-        )
     await runs.compute(2, lambda: summary.row_sizes)
     patience = max(2000, 20 * math.isqrt(rows))
     problem = Eigenproblem(summary, k, end, rtol, runner.seed % 2**32, patience, start)
-    pairs, cause = await (
-        hermitian_pairs(runs, problem) if hermitian else GeneralSearch(runs, problem).pair()
-    )
-    if cause == SKEWED and k == 1 and runs.may_go_on:
-        own_pair, own_cause = await GeneralSearch(runs, problem).pair()
+    pairs, cause = await (hermitian_pairs if hermitian else general_pairs)(runs, problem)
+    if cause == SKEWED and runs.may_go_on:
+        own_pairs, own_cause = await general_pairs(runs, problem)
         if own_cause == CONVERGED:
-            pairs, cause = own_pair, own_cause
+            pairs, cause = own_pairs, own_cause
     return EigenResult(
         pairs.values,
         pairs.vectors,

@@ -9,64 +9,65 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from msgspec import structs
 
 from peermv.arrays import EPSILON, Array
-from peermv.coordinator.run_order import RunOrder
-from peermv.drivers.causes import CROWDED, SENSITIVE, UNCONFIRMED
-from peermv.drivers.checked_runs import PEERS_SHARE, CheckedRuns
-from peermv.drivers.eigen.pairs import Eigenproblem, Pairs, measured, norm, pairs_in
-from peermv.drivers.eigen.penalties import PenaltyRows
-from peermv.solvers.eigen_residuals import rounding_share
-from peermv.solvers.krylov_schur import START, KrylovSchurSpec
-from peermv.solvers.monitor import CONVERGED, MAXITER, STAGNATION
+from peermv.drivers.causes import SENSITIVE, UNCONFIRMED
+from peermv.drivers.checked_runs import CheckedRuns
+from peermv.drivers.eigen.arnoldi_runs import (
+    FINEST_RESIDUAL,
+    LEFT_ACCURACY,
+    RIVALS,
+    ArnoldiRuns,
+    schur_vectors,
+)
+from peermv.drivers.eigen.pairs import Eigenproblem, Pairs, norm
+from peermv.drivers.eigen.several import SeveralSearch
+from peermv.solvers.monitor import CONVERGED, MAXITER
+from peermv.solvers.restarts import nearest_first
+from peermv.solvers.ritz import ranked
 from peermv.solvers.state import State
 
-_BASIS_SIZES = (40, 160, 640)  # each is tried when the one before stalls
-_LARGER_BASIS_BYTES = 2**28  # on all peers together
-_RIVALS = 4
 _ROUNDS = 4  # of making a vector more accurate
-_FINEST_RESIDUAL = 1e-13
-_LEFT_ACCURACY = 1e-3
-_ERROR_OF_A_ZERO = 1e-10  # of the terms that cancel in it
 
 
-class GeneralSearch:
+async def general_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
+    """The pairs, and "converged" or why they aren't claimed."""
+    if problem.count > 1:
+        return await SeveralSearch(runs, problem).pairs()
+    # Perron and Frobenius: the greatest magnitude is itself a value, and a positive start can't miss it.
+    perron = problem.which != "smallest" and problem.summary.nonnegative
+    problem = replace(problem, which="largest") if perron else problem
+    if problem.start is not None:  # it may lead to any value, so a run from a random start must confirm it
+        pairs, cause = await SeveralSearch(runs, problem).pairs()
+        if cause == CONVERGED or not runs.may_go_on:
+            return pairs, cause
+    return await _SingleSearch(runs, problem, perron=perron).pair()
+
+
+class _SingleSearch:
     """Finds the right vector, then the left one, and makes both more accurate until the value is sure."""
 
-    def __init__(self, runs: CheckedRuns, problem: Eigenproblem) -> None:
-        summary = problem.summary
-        # Perron and Frobenius: the greatest magnitude is itself a value, and a positive start can't miss it.
-        self._perron = problem.which != "smallest" and summary.nonnegative
-        self._problem = replace(problem, which="largest") if self._perron else problem
-        self._runs = runs
-        self._summary = summary
-        self._penalties = PenaltyRows(summary, self._problem.which, problem.count)
-        self._least_scale = rounding_share(problem.rtol) * self._penalties.usual_size
-        self._value_rtol = max(problem.rtol, min(100 * problem.rtol, 1e-6))
+    def __init__(self, runs: CheckedRuns, problem: Eigenproblem, *, perron: bool) -> None:
+        self._runs, self._problem, self._summary, self._perron = runs, problem, problem.summary, perron
+        self._arnoldi = ArnoldiRuns(runs, problem)
         self._left: Array | None = None
-        room = _LARGER_BASIS_BYTES // (summary.rows * summary.dtype.itemsize)
-        first, *larger = _BASIS_SIZES
-        self._basis_sizes = [first, *(size for size in larger if size <= room and size < 4 * summary.rows)]
 
     async def pair(self) -> tuple[Pairs, str]:
         """The pair, and "converged" or why it isn't claimed."""
         rtol = self._problem.rtol
         right, cause = await self._iterate(rtol, np.ones(self._summary.rows) if self._perron else None)
         if cause not in (CONVERGED, UNCONFIRMED):
-            return right, CROWDED if cause == STAGNATION else cause
+            return right, cause
         for _ in range(_ROUNDS):
             shortfall, cause = right.residual / max(rtol, EPSILON), UNCONFIRMED
             if right.residual <= rtol:
                 error, cause = await self._error(right)
                 right = replace(right, errors=np.array([error]))
-                shortfall = error / self._bearable_error(right)
+                shortfall = error / self._arnoldi.bearable_errors(right)[0]
                 if shortfall <= 1:
                     return right, CONVERGED
-                if cause == SENSITIVE and math.isinf(
-                    error
-                ):  # perhaps a more accurate value has a left vector
-                    shortfall = right.residual / _FINEST_RESIDUAL
+                if cause == SENSITIVE and math.isinf(error):  # a more accurate value may have a left vector
+                    shortfall = right.residual / FINEST_RESIDUAL
             if not self._runs.may_go_on:
                 return right, MAXITER
             if not 1 < shortfall < math.inf:
@@ -78,14 +79,9 @@ class GeneralSearch:
             right = better
         return right, cause
 
-    def _bearable_error(self, right: Pairs) -> float:
-        magnitude, zero = abs(right.values[0]), self._problem.largest_zero
-        of_a_zero = min(_ERROR_OF_A_ZERO * right.sizes[0], zero if magnitude <= zero else 1e-4 * zero)
-        return float(max(self._value_rtol * magnitude, of_a_zero))
-
     async def _error(self, right: Pairs) -> tuple[float, str]:
         """An estimate of the value's error, and the cause to give if that is too much."""
-        value, x, bearable = right.values[0], right.vectors[:, 0], self._bearable_error(right)
+        value, x, bearable = right.values[0], right.vectors[:, 0], self._arnoldi.bearable_errors(right)[0]
         if self._perron:
             bound = await self._runs.compute(1, partial(self._perron_bound, value, x))
             if bound <= bearable:
@@ -93,8 +89,7 @@ class GeneralSearch:
         z, cause = await self._left_vector(value, x, bearable)
         if z is None:
             return math.inf, cause
-        terms = await self._runs.compute(2, lambda: np.abs(z) @ self._summary.absolute_product(np.abs(x)))
-        error = float((right.norms[0] + EPSILON * terms) / abs(z @ x))
+        error = await self._runs.compute(2, partial(self._arnoldi.error, right.norms[0], x, z))
         return max(error, abs(value - abs(value))) if self._perron else error, SENSITIVE
 
     async def _left_vector(self, value: complex, x: Array, bearable: float) -> tuple[Array | None, str]:
@@ -107,7 +102,7 @@ class GeneralSearch:
             *([] if self._left is None else [self._left]),
         ]
         misfits = await self._runs.compute(4, lambda: [self._left_misfit(value, z) for z in guesses])
-        enough = max(_LEFT_ACCURACY * min(misfits[0], abs(value)), bearable)  # of a misfit ÷ its cosine
+        enough = max(LEFT_ACCURACY * min(misfits[0], abs(value)), bearable)  # of a misfit ÷ its cosine
         for z, misfit in zip(guesses, misfits, strict=True):
             if misfit < enough * abs(z @ x):
                 return z, CONVERGED
@@ -116,10 +111,10 @@ class GeneralSearch:
             if not self._runs.may_go_on:
                 return None, MAXITER
             needed = enough * abs(z @ x)
-            goal = max(float(needed / 4 / max(abs(value), self._least_scale)), EPSILON)
+            goal = max(float(needed / 4 / max(abs(value), self._arnoldi.least_scale)), EPSILON)
             left, cause = await self._iterate(goal, z, target=value, transposed=True)
             if cause not in (CONVERGED, UNCONFIRMED):
-                return None, CROWDED if cause == STAGNATION else cause
+                return None, cause
             z = self._left = left.vectors[:, 0]
             misfit = await self._runs.compute(1, partial(self._left_misfit, value, z))
             if misfit < enough * abs(z @ x):
@@ -135,43 +130,21 @@ class GeneralSearch:
         return float(np.abs(self._summary.product(x.real) / x.real - value).max() + EPSILON * abs(value))
 
     def _left_misfit(self, value: complex, z: Array) -> float:
-        return norm(self._transposed_product(z) - value * z)
-
-    def _transposed_product(self, z: Array) -> Array:
-        return self._summary.adjoint_product(z.conj()).conj()
+        return norm(self._arnoldi.transposed_product(z) - value * z)
 
     async def _iterate(
         self, rtol: float, start: Array | None, *, target: complex | None = None, transposed: bool = False
     ) -> tuple[Pairs, str]:
-        """Run the peers for the extreme pair or the one at `target`, with a larger basis if they stall."""
-        problem, is_complex = self._problem, self._summary.dtype.kind == "c"
-        spec = KrylovSchurSpec(
-            rtol=float(PEERS_SHARE * rtol),
-            last_iteration=self._runs.last_iteration,
-            matrix_norm=self._penalties.matrix_norm,
-            is_complex=is_complex,
-            seed=problem.seed,
-            count=1,
-            which=problem.which,
-            least_scale=self._least_scale,
-            rivals=0 if self._perron or target is not None else _RIVALS,
-            target=None if target is None else (float(target.real), float(target.imag)),
-            transposed=transposed,
-        )
-        inputs = {} if self._penalties.factors is None else {"row_factors": self._penalties.factors}
-        vectors = {} if start is None else {START: np.ascontiguousarray(start if is_complex else start.real)}
-        check = partial(self._checked, transposed)
-        while True:
-            size, *larger = self._basis_sizes
-            spec = structs.replace(spec, basis_size=size, patience=8 * size if larger else problem.patience)
-            pairs, cause = await self._runs.run(
-                RunOrder("krylov_schur", spec, inputs), vectors, check, max(rtol, problem.rtol), products=4
-            )
-            if cause != STAGNATION or not larger or not self._runs.may_go_on:
-                return pairs, cause
-            self._basis_sizes = larger
+        """Run the peers for the extreme pair, or the one at `target`."""
+        arnoldi, targets = self._arnoldi, np.array([] if target is None else [target])
 
-    def _checked(self, transposed: bool, state: State) -> Pairs:
-        multiply = self._transposed_product if transposed else self._summary.product
-        values, vectors = pairs_in(state, self._problem, multiply)
-        return measured(values, self._penalties.restored(values, vectors, multiply), self._problem, multiply)
+        def check(state: State) -> Pairs:
+            basis = schur_vectors(state, self._summary.rows)
+            values, weights = np.linalg.eig(arnoldi.projected(basis, transposed=transposed))
+            best = (nearest_first(values, targets) if len(targets) else ranked(values, self._problem.which))[
+                :1
+            ]
+            return arnoldi.measured(values[best], basis @ weights[:, best], transposed=transposed)
+
+        rivals = 0 if self._perron or len(targets) else RIVALS
+        return await arnoldi.run(rtol, start, check, rivals=rivals, targets=targets, transposed=transposed)

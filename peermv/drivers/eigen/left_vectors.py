@@ -1,0 +1,85 @@
+"""The errors of several eigenvalues, from left vectors Z that are dual to the right ones: Zᵀ X is diagonal.
+
+So copies of a value are only sure if their vectors are independent.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from peermv.arrays import Array
+from peermv.drivers.causes import SENSITIVE, UNCONFIRMED
+from peermv.drivers.checked_runs import CheckedRuns
+from peermv.drivers.eigen.arnoldi_runs import FINEST_RESIDUAL, LEFT_ACCURACY, ArnoldiRuns
+from peermv.drivers.eigen.pairs import Pairs, norm
+from peermv.drivers.eigen.subspaces import Locked, mixture
+from peermv.matrices.summary import MatrixSummary
+from peermv.solvers.monitor import CONVERGED, MAXITER
+from peermv.solvers.restarts import nearest_first
+from peermv.solvers.ritz import MAX_EIGENPAIRS
+
+_GOALS = (1e-7, FINEST_RESIDUAL)
+
+
+class LeftVectors:
+    """Finds the left invariant subspace that belongs to a right one."""
+
+    def __init__(self, runs: CheckedRuns, arnoldi: ArnoldiRuns, summary: MatrixSummary) -> None:
+        self._runs, self._arnoldi, self._summary = runs, arnoldi, summary
+        self._found: list[Array] = []  # the last subspace, which may serve more accurate right vectors too
+
+    async def errors(self, basis: Array, right: Pairs) -> tuple[Array, str]:
+        """An estimate for each value, and the cause to give if that is too much. `basis` spans them."""
+        estimate, products = partial(self._estimates, right), 4 * len(right.values)
+        # These serve normal matrices, complex symmetric ones, and any whose values are all wanted.
+        for guess in [basis.conj(), *([basis] if np.iscomplexobj(basis) else []), *self._found]:
+            errors = await self._runs.compute(products, partial(estimate, guess))
+            if np.isfinite(errors).all():
+                return errors, SENSITIVE
+        for goal in _GOALS:
+            left, cause = await self._subspace(goal, basis, right)
+            if cause != CONVERGED:
+                return errors, cause
+            self._found = [left]
+            errors = await self._runs.compute(products, partial(estimate, left))
+            if np.isfinite(errors).all():
+                break
+        return errors, SENSITIVE
+
+    async def _subspace(self, goal: float, basis: Array, right: Pairs) -> tuple[Array, str]:
+        """Each run finds one copy of every value that still lacks a left vector."""
+        locked, blurs = Locked.nothing(self._summary), self._arnoldi.bearable_errors(right)
+        while (done := len(locked.values)) < basis.shape[1]:
+            if not self._runs.may_go_on:
+                return locked.basis, MAXITER
+            lacking = nearest_first(right.values, locked.values)[done:] if done else np.arange(len(blurs))
+            values = right.values[lacking]
+            is_copy = np.tril(np.abs(values[:, None] - values) <= blurs[lacking], -1).any(axis=1)
+            # Where a value has more copies than are wanted, this start leads to those that match.
+            unmatched = np.linalg.svd(locked.basis.T @ basis).Vh[done:].T if done else np.eye(len(blurs))
+            locked, cause = await self._arnoldi.run(
+                goal,
+                mixture(basis.conj() @ unmatched, basis.dtype),
+                partial(locked.extended, self._arnoldi, transposed=True),
+                count=min(int((~is_copy).sum()), MAX_EIGENPAIRS),
+                targets=values[~is_copy],
+                locked=locked.basis,
+                transposed=True,
+            )
+            if cause not in (CONVERGED, UNCONFIRMED):
+                return locked.basis, cause
+        return locked.basis, CONVERGED
+
+    def _estimates(self, right: Pairs, left: Array) -> Array:
+        """Infinite for a value whose vector in `left` isn't accurate enough to give the true cosine."""
+        arnoldi, errors = self._arnoldi, np.full(len(right.values), math.inf)
+        dual = left @ np.linalg.pinv(right.vectors.T @ left, rcond=1e-300)
+        dual = arnoldi.penalties.restored(right.values, dual, arnoldi.transposed_product)
+        bearable = arnoldi.bearable_errors(right)
+        for at, (value, x, z) in enumerate(zip(right.values, right.vectors.T, dual.T, strict=True)):
+            z /= np.linalg.norm(z)
+            misfit, skew = (norm(arnoldi.transposed_product(one) - value * one) for one in (z, x.conj()))
+            if misfit < max(LEFT_ACCURACY * min(skew, abs(value)), bearable[at]) * abs(z @ x):
+                errors[at] = arnoldi.error(right.norms[at], x, z)
+        return errors

@@ -1,0 +1,148 @@
+"""Several eigenvalues of matrices that aren't Hermitian: all the wanted ones, or no claim."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+
+import peermv
+from peermv.drivers.eigen import arnoldi_runs, eigen
+from peermv.solvers import WHICH
+from peermv.solvers.krylov_schur import MIN_BASIS_SIZE
+from tests.solvers.holders import MemoryRunner
+from tests.solvers.problems import convection
+from tests.solvers.unsymmetric import KINDS, assert_wanted, copies, grid, reducible, scattered
+
+
+def find(matrix, k, which, **options):
+    return eigen(MemoryRunner(matrix, 1), k=k, which=which, **options)
+
+
+def rotations(values):
+    return sp.block_diag([[[z.real, z.imag], [-z.imag, z.real]] for z in values])
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate([*KINDS, *KINDS])))
+async def test_agrees_with_lapack(seed, kind):
+    rng, which = np.random.default_rng(seed), WHICH[seed % 3]
+    matrix, k = KINDS[kind](rng, 60), int(rng.integers(2, 7))
+    assert_wanted(matrix, await find(matrix, k, which), k, which)
+
+
+@pytest.mark.parametrize("kind", ["scattered", "complex copies", "permutation", "few values"])
+@pytest.mark.parametrize("rows", [2, 3, 9])
+async def test_all_values_of_a_tiny_matrix_or_all_but_one(kind, rows):
+    matrix = KINDS[kind](np.random.default_rng(rows), rows)
+    for k in (len(matrix) - 1, len(matrix)):
+        assert_wanted(matrix, await find(matrix, k, "smallest"), k, "smallest")
+
+
+async def test_the_zero_of_an_absorbing_state_behind_all_other_values():
+    for seed in range(4):
+        matrix = KINDS["absorbing"](np.random.default_rng(seed), 12)
+        assert_wanted(matrix, await find(matrix, 11, "smallest"), 11, "smallest")
+
+
+async def test_a_pair_that_k_splits_gives_the_value_above_the_axis():
+    matrix = scipy.linalg.block_diag([[5]], rotations([3 + 1j, 1 + 2j]).toarray())
+    np.testing.assert_allclose((await find(matrix, 2, "largest")).values, [5, 3 + 1j])
+    np.testing.assert_allclose((await find(matrix, 3, "smallest")).values, [1 + 2j, 1 - 2j, 3 + 1j])
+
+
+async def test_each_closed_class_of_a_chain_gives_a_one_and_a_real_vector():
+    result = await find(reducible(np.random.default_rng(0), 80).T, 4, "magnitude")
+    np.testing.assert_allclose(result.values, 1)
+    assert result and result.values.dtype == result.vectors.dtype == float
+    np.testing.assert_allclose(result.vectors.T @ result.vectors, np.eye(4), atol=1e-8)
+
+
+async def test_values_that_stand_out_need_no_value_of_the_crowd_behind_them():
+    cycle = sp.eye_array(5000, k=1) + sp.eye_array(5000, k=-4999)  # no Krylov basis resolves its values
+    result = await find(sp.block_diag([rotations([2 + 1j]), [[3]], cycle]), 3, "magnitude", maxiter=200)
+    assert result
+    np.testing.assert_allclose(result.values, [3, 2 + 1j, 2 - 1j])
+
+
+@pytest.mark.parametrize("which", ["largest", "magnitude"])
+async def test_a_small_basis_loses_no_value_among_many_like_it(monkeypatch, which):
+    monkeypatch.setattr(arnoldi_runs, "_BASIS_SIZES", (MIN_BASIS_SIZE,))
+    rng = np.random.default_rng(0)
+    values = np.sqrt(rng.random(70)) * np.exp(1j * np.pi * rng.random(70))  # evenly over a disc
+    matrix = rotations([*values, *values]).toarray()
+    assert_wanted(matrix, await find(matrix, 6, which), 6, which)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+async def test_guesses_save_iterations_and_wrong_ones_do_no_harm(k):
+    matrix = scattered(np.random.default_rng(1), 100)
+    values, vectors = np.linalg.eig(matrix)
+    vectors = vectors[:, np.argsort(-values.real)]
+    for guesses in (vectors[:, k + 1 : 2 * k + 1], vectors[:, -1], np.ones(100)):
+        assert_wanted(matrix, await find(matrix, k, "largest", v0=guesses), k, "largest")
+    cold, warm = [await find(matrix, k, "largest", v0=v0, maxiter=40) for v0 in (None, vectors[:, :k])]
+    assert warm.residuals.max() < 1e-3 * cold.residuals.max()
+
+
+@pytest.mark.parametrize("wind", [0.02, 0.4])
+async def test_convection_is_right_or_not_claimed(wind):
+    matrix = sp.diags_array([-1 - wind, 2, -1 + wind], offsets=[-1, 0, 1], shape=(60, 60))
+    expected = 2 + 2 * np.sqrt(1 - wind**2) * np.cos(np.arange(1, 4) * np.pi / 61)
+    result = await find(matrix, 3, "largest")
+    if result or wind < 0.1:
+        assert result and result.values == pytest.approx(expected, rel=1e-6)
+    else:
+        assert "far from normal" in result.reason
+    assert (np.abs(result.values - expected) <= 2 * result.errors).all()
+
+
+async def test_a_defective_value_is_not_claimed():
+    result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
+    assert not result and "too sensitive" in result.reason
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+async def test_extreme_scales(scale):
+    matrix = copies(np.random.default_rng(0), 20)
+    plain, scaled = [await find(s * matrix, 4, "magnitude") for s in (1, scale)]
+    assert scaled and np.abs(scaled.values / scale) == pytest.approx(np.abs(plain.values))
+
+
+@pytest.mark.parametrize("penalty", [1e10, 1e30])
+async def test_penalty_rows(penalty):
+    matrix, held = convection(7, 0.3).toarray(), np.arange(49) % 5 == 0
+    result = await find(matrix + np.diag(penalty * held), 4, "smallest")
+    assert result
+    np.testing.assert_allclose(
+        result.values.real, np.sort(np.linalg.eigvals(matrix[~held][:, ~held]).real)[:4]
+    )
+
+
+async def test_a_cut_or_a_move_in_any_run():
+    matrix = grid(np.random.default_rng(0), 30)
+    calm = await find(matrix, 3, "smallest")
+    for step in range(2, calm.iterations, calm.iterations // 4):
+        cut = await find(matrix, 3, "smallest", maxiter=step)
+        assert not cut and "maxiter" in cut.reason and cut.vectors.shape == (len(matrix), 3)
+        runner = MemoryRunner(matrix, 1)
+        runner.interrupt_at, runner.next_owner = step, np.arange(len(matrix)) % 2
+        assert_wanted(matrix, await eigen(runner, k=3, which="smallest"), 3, "smallest")
+        runner.interrupt_at, runner.next_owner = step, None
+        result = await eigen(runner, k=3, which="smallest")
+        assert runner.interrupt_at or (not result and result.reason == "No peer is left.")
+
+
+@pytest.mark.parametrize("factor", [1.01, np.nan])
+async def test_goes_on_without_a_faulty_peer(factor):
+    matrix = copies(np.random.default_rng(0), 20)
+    runner = MemoryRunner(matrix)
+    runner.fault = lambda out: np.multiply(out, factor, out=out)
+    assert_wanted(matrix, await eigen(runner, k=4), 4, "largest")
+    assert runner.fault is None
+
+
+@pytest.mark.parametrize("exchange", ["direct", "star"])
+def test_on_peers(exchange):
+    matrix = reducible(np.random.default_rng(0), 30)
+    with peermv.simulate(2) as net:
+        result = net.distribute(matrix, exchange=exchange).eigen(5, "largest")
+    assert_wanted(matrix, result, 5, "largest")
