@@ -16,6 +16,7 @@ from peermv.checks import is_auto
 from peermv.coordinator.decomposition import Decomposition
 from peermv.coordinator.deployment import Deployment
 from peermv.coordinator.options import JobOptions, Setting
+from peermv.coordinator.placement import borders_of, capacities_of, shifted
 from peermv.coordinator.worker_pool import WorkerPool, WorkerRecord
 from peermv.errors import InputError
 from peermv.kernels.cost import product_seconds
@@ -187,7 +188,7 @@ class Rebalancer:
             await compute.run(0.0 if compute.timed else plan.partition_cost_s, lambda: None)
             partition, holders = plan.partition, plan.holders
         else:
-            holders = self._shift_whole_fragments(workers, rates)
+            holders = self._shift_whole_fragments(workers, network)
         loads = np.bincount(holders, _weights(partition), len(workers))
         gain_s = slowest_s - float(np.max(loads / rates))
         positions = {worker.id: at for at, worker in enumerate(workers)}
@@ -206,23 +207,13 @@ class Rebalancer:
             cut = await compute.run_slow(planning_s, Decomposition, partition, "direct")
         return Move([workers[holder].id for holder in holders], cut)
 
-    def _shift_whole_fragments(self, workers: list[WorkerRecord], rates: Array) -> list[int]:
-        """A cut that the user chose stays. Fragments leave the last worker to finish, while that helps."""
-        deployment, weights = self._deployment, _weights(self._deployment.partition)
-        position = {worker.id: at for at, worker in enumerate(workers)}
-        holders = np.array([position.get(peer, 0) for peer in deployment.holders])
-        sizes = np.array(fragment_sizes(deployment.partition))
-        room = np.array([self._pool.room_bytes(worker.id) for worker in workers])
-        for _ in range(len(holders)):
-            loads = np.bincount(holders, weights, len(workers))
-            last = int(np.argmax(loads / rates))
-            number = min(np.flatnonzero(holders == last), key=weights.__getitem__)
-            has_room = np.bincount(holders, sizes, len(workers)) + sizes[number] <= room
-            finishes = np.where(has_room, (loads + weights[number]) / rates, np.inf)
-            if finishes.min() >= loads[last] / rates[last]:
-                break
-            holders[number] = np.argmin(finishes)
-        return [int(holder) for holder in holders]
+    def _shift_whole_fragments(self, workers: list[WorkerRecord], network: LinkModel) -> list[int]:
+        """A cut that the user chose stays."""
+        partition, position = self._deployment.partition, {worker.id: at for at, worker in enumerate(workers)}
+        holders = [position.get(peer, 0) for peer in self._deployment.holders]
+        capacities, sites = capacities_of(network, [self._pool.room_bytes(worker.id) for worker in workers])
+        sizes = np.array(fragment_sizes(partition))
+        return shifted(holders, capacities, sizes, _weights(partition), borders_of(partition, sites))
 
 
 def _predict(network: LinkModel, before: Cut, after: Cut) -> tuple[float, float]:
@@ -241,4 +232,4 @@ def _with_speeds(network: LinkModel, rates: Array) -> LinkModel:
     """The reference machine gets through a weight in the time of one matrix entry."""
     entry_s = product_seconds(0, 10**9) / 10**9
     hosts = (replace(network.host(at + 1), speed=rate * entry_s) for at, rate in enumerate(rates.tolist()))
-    return replace(network, peers=tuple(hosts))
+    return replace(network, peers=tuple(hosts), shared_cores=None)  # the rates include that
