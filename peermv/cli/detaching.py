@@ -1,11 +1,9 @@
 """`--detach`, and printing what comes of a detached job."""
 
-import hashlib
 import shlex
 import sys
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import peermv
@@ -13,6 +11,7 @@ from peermv.cli import findings, running
 from peermv.cli.options import JobFlags, fragment_count
 from peermv.cli.output import print_json, say
 from peermv.cli.ranks import Nodes, check_room_for_ranks, top_nodes, write_ranks
+from peermv.client.input_files import role_of_file, roles_by_digest
 from peermv.drivers.kinds import KINDS
 from peermv.errors import InputError, JobError
 from peermv.matrices import write_vectors
@@ -24,7 +23,7 @@ def detach(
     """Submit the job and print its id. A simulated network ends with the command, which so waits for it."""
     arguments |= {name: getattr(job, name) for name in ("method", "format", "exchange", "seed")}
     arguments |= {"fragments": fragment_count(job.fragments), "products": max(products, 1)}
-    inputs = {digest: use.role for use in job.inputs for digest in _digests(use.path)}
+    inputs = roles_by_digest((use.role, use.path) for use in job.inputs)
     # What a user's own method prints must not spoil the id.
     with redirect_stdout(sys.stderr), running.connect(job) as net:
         handle = net._submit(kind, A, arguments, (notes or {}) | {"inputs": inputs})
@@ -44,7 +43,7 @@ def detach(
 def present(handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags) -> None:
     """Write the result and print the report, as the job's own command would have."""
     kind, result, notes = handle.kind, outcome["result"], outcome["notes"]
-    if job.out and (role := next(filter(None, map(notes.get("inputs", {}).get, _digests(job.out))), None)):
+    if job.out and (role := role_of_file(job.out, notes.get("inputs", {}))):
         raise InputError(
             f"--out would overwrite the job's input {job.out} ({role}). Give --out another name."
         )
@@ -73,12 +72,3 @@ def present(handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags
             name: count for name in ["takeovers"] if (count := outcome["report"][name])
         }
     running.print_report(outcome["report"], job, found)
-
-
-def _digests(path: Path) -> list[str]:
-    """They tell a file again, edited or renamed, without giving its name to the keepers."""
-    if not path.is_file():
-        return []
-    status = path.stat()
-    traits = str(path.resolve()), (status.st_ino, status.st_size, status.st_mtime_ns)
-    return [hashlib.sha256(ascii(trait).encode()).hexdigest() for trait in traits]

@@ -14,6 +14,7 @@ from peermv.choices import EXCHANGES, FORMATS
 from peermv.client.bridge import Bridge, Call
 from peermv.client.collection import find_detached
 from peermv.client.detached import DetachedJob
+from peermv.client.input_files import roles_by_digest
 from peermv.client.matrix import DistributedMatrix
 from peermv.client.submission import Order, submit_detached
 from peermv.coordinator.options import JobOptions, Setting
@@ -149,7 +150,7 @@ class Network:
 
         >>> job_id = net.submit("solve", A, b=b, rtol=1e-10).id
         """
-        return self._submit(kind, A, arguments, {})
+        return self._submit(kind, A, arguments, {"inputs": roles_by_digest([("A", A), *arguments.items()])})
 
     def _submit(self, kind: str, A: Any, arguments: dict[str, Any], notes: dict[str, Any]) -> DetachedJob:
         kind = require_choice("kind of job", kind, KINDS)

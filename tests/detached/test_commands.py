@@ -152,6 +152,10 @@ def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path):
     np.save(tmp_path / "x.npy", b)
     report("result", job, "--out", tmp_path / "x.npy", *join)
     np.testing.assert_allclose(A @ np.load(tmp_path / "x.npy"), b, atol=1e-6)
+    with peermv.join(peer.address, work=False) as net:
+        job = net.submit("solve", tmp_path / "moved.mtx", b=str(tmp_path / "b.npy")).id
+    assert "(b)" in command("result", job, "--out", tmp_path / "b.npy", *join).stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), 2 * b)
 
 
 def test_a_peer_that_cannot_make_its_default_store_works_and_keeps_nothing(peers, tmp_path, monkeypatch):
