@@ -13,6 +13,7 @@ from peermv.protocol.shared_memory import SharedMemory
 from peermv.protocol.world import Frame
 
 _CODES = {dtype: code for code, dtype in WIRE_TYPES.items()}
+_COPIED_BYTES = 2048  # up to here, a copy costs less than a view
 
 
 class Letter(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -77,7 +78,8 @@ class Codec:
         if self._shared is not None and (name := self._shared.name_of(value)):
             self._shared_bytes += value.nbytes
             return code, value.shape, name
-        self._written.append(value.ravel().view(np.uint8).data)
+        is_small = value.nbytes <= _COPIED_BYTES
+        self._written.append(value.tobytes() if is_small else value.ravel().view(np.uint8).data)
         return code, value.shape, len(self._written) - 1
 
     def _rebuild(self, _: type, description: Any) -> Array:
@@ -87,4 +89,4 @@ class Codec:
             self._shared_bytes += array.nbytes
         else:
             array = np.frombuffer(self._read[where], WIRE_TYPES[code])
-        return array.reshape(shape)
+        return array if shape == [len(array)] else array.reshape(shape)

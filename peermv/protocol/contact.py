@@ -22,6 +22,7 @@ IDLE_LIMIT_S = 120.0
 LEASE_S = 600.0  # how long the two sides of a job wait for each other through a silence
 ROUND_TRIPS_OF_GRACE = 4
 SLOW_ANSWER_HALF_LIFE_S = 30.0
+_FADING_A_TICK = 0.5 ** (TICK_S / SLOW_ANSWER_HALF_LIFE_S)
 
 _signs = itertools.count(1)
 
@@ -84,8 +85,9 @@ class Contact:
     def tick(self) -> None:
         self.idle_ticks = 0
         self.quiet_ticks += 1
-        faded_s = self.slowest_answer_s * 0.5 ** (TICK_S / SLOW_ANSWER_HALF_LIFE_S)
-        self.slowest_answer_s = max(faded_s, min(self.round_trip_s, self.slowest_answer_s))
+        if self.slowest_answer_s > self.round_trip_s:
+            faded_s = self.slowest_answer_s * _FADING_A_TICK
+            self.slowest_answer_s = faded_s if faded_s > self.round_trip_s else self.round_trip_s
 
     def waited(self, limit_s: float) -> bool:
         grace_s = ROUND_TRIPS_OF_GRACE * min(self.round_trip_s, 1.0)

@@ -30,6 +30,11 @@ class Kind(IntEnum):
     GOODBYE = 7
 
 
+# Looking up an enum's member is slow, and each packet would do it many times.
+MESSAGE, PROBE, ACK = Kind.MESSAGE, Kind.PROBE, Kind.ACK
+CONTROL, BULK = Lane.CONTROL, Lane.BULK
+
+
 class Envelope(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The header of every packet."""
 

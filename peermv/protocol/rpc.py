@@ -15,7 +15,7 @@ from peermv.protocol.codec import Codec, Letter
 from peermv.protocol.contact import Loss
 from peermv.protocol.delivery import Delivery
 from peermv.protocol.messages import Failure, Message, Place, RowsAhead, Values, Wire, kind_of
-from peermv.protocol.packets import MalformedError
+from peermv.protocol.packets import BULK, CONTROL, MalformedError
 from peermv.protocol.streams import LARGEST_CONTROL_BYTES
 from peermv.protocol.world import Frame, Lane, PeerId, Shaper, Waybill, World
 from peermv.scratch import IN_MEMORY, NoDiskError
@@ -25,6 +25,8 @@ Answer = TypeVar("Answer", bound=Message)
 NETWORK_CHANNEL = ""
 ENVELOPE_BYTES = 50
 _ALIGNMENT = 64
+# `Wire` must not overtake the fragments that it names, so they all take the bulk lane at any size.
+_ALWAYS_BULK = frozenset((RowsAhead, Place, Values, Wire))
 
 
 class PeerLostError(Exception):
@@ -67,9 +69,7 @@ class _PendingRequest(NamedTuple):
 
 
 def lane_for(letter: Letter, size_bytes: int) -> Lane:
-    """`Wire` must not overtake the fragments that it names, so they all take the bulk lane at any size."""
-    bulk = size_bytes > LARGEST_CONTROL_BYTES or isinstance(letter.message, (RowsAhead, Place, Values, Wire))
-    return Lane.BULK if bulk else Lane.CONTROL
+    return BULK if size_bytes > LARGEST_CONTROL_BYTES or type(letter.message) in _ALWAYS_BULK else CONTROL
 
 
 class Rpc:
@@ -103,7 +103,10 @@ class Rpc:
         except MalformedError as error:
             self.on_unreadable(source, header, str(error))
             return
-        channel = self._channel_for(letter, for_coordinator)
+        if self.coordinated or for_coordinator:
+            channel = self._channel_for(letter, for_coordinator)
+        else:
+            channel = self.channels.get(letter.job)
         if channel is None:
             self._on_unknown_job(source, letter)
             return
@@ -158,7 +161,7 @@ class Rpc:
     def send_now(self, peer: PeerId, letter: Letter) -> None:
         """Send outside any channel, and so past any emulated link."""
         header, frames, _ = self.codec.encode(letter)
-        self.transmit(peer, header, frames, Lane.CONTROL, None)
+        self.transmit(peer, header, frames, CONTROL, None)
 
     def transmit(
         self,

@@ -9,7 +9,9 @@ The rules:
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+import msgspec
 
 from peermv.arrays import Array
 from peermv.links.packet_costs import WINDOW_BYTES
@@ -26,7 +28,7 @@ ACK_EVERY_BYTES = WINDOW_BYTES // 4
 ACK_EVERY_PACKETS = 64
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, gc=False):
     """What one numbered packet carries."""
 
     kind: Kind
@@ -62,31 +64,38 @@ def cut_into_chunks(
 class Outgoing:
     """The sending end of a lane."""
 
-    __slots__ = ("attempt", "floor", "in_flight", "in_flight_bytes", "numbered", "stalled_ticks", "waiting")
+    __slots__ = (
+        "attempt",
+        "floor",
+        "in_flight",
+        "in_flight_bytes",
+        "next_number",
+        "numbered",
+        "stalled_ticks",
+        "waiting",
+    )
 
     def __init__(self, first_number: int) -> None:
-        self.floor = first_number
+        self.floor = self.next_number = first_number  # those between the two are in flight
         self.numbered = first_number  # what has had a number must keep it
         self.attempt = 0
         self.waiting: deque[Piece] = deque()
-        self.in_flight: deque[Piece] = deque()
+        self.in_flight: list[Piece] = []
         self.in_flight_bytes = 0
         self.stalled_ticks = 0
 
-    @property
-    def next_number(self) -> int:
-        return self.floor + len(self.in_flight)
+    def has_credit(self) -> bool:
+        return self.in_flight_bytes < WINDOW_BYTES and len(self.in_flight) < WINDOW_PACKETS
 
-    def take(self) -> tuple[int, Piece] | None:
-        """The next packet to transmit and its number, if there is one and credit for it."""
-        if not self.waiting or self.in_flight_bytes >= WINDOW_BYTES or len(self.in_flight) >= WINDOW_PACKETS:
-            return None
-        piece = self.waiting.popleft()
+    def launch(self, piece: Piece) -> int:
+        """Keep a packet that is about to be transmitted, and return its number."""
         self.in_flight.append(piece)
         self.in_flight_bytes += piece.size_bytes
-        following = self.floor + len(self.in_flight)
-        self.numbered = max(self.numbered, following)
-        return following - 1, piece
+        number = self.next_number
+        self.next_number = following = number + 1
+        if following > self.numbered:
+            self.numbered = following
+        return number
 
     def discard(self, job: str) -> None:
         to_resend = self.numbered - self.next_number
@@ -95,13 +104,15 @@ class Outgoing:
 
     def acknowledge(self, below: int) -> bool:
         """Forget the packets below a number, and say whether that was news."""
-        if not self.floor < below <= self.floor + len(self.in_flight):
+        if not self.floor < below <= self.next_number:
             return False
-        while self.floor < below:
-            size_bytes = self.in_flight.popleft().size_bytes
-            count_touched(size_bytes)
-            self.in_flight_bytes -= size_bytes
-            self.floor += 1
+        count, size_bytes = below - self.floor, 0
+        for piece in self.in_flight[:count]:
+            size_bytes += piece.size_bytes
+        del self.in_flight[:count]
+        count_touched(size_bytes)
+        self.in_flight_bytes -= size_bytes
+        self.floor = below
         self.stalled_ticks = 0
         return True
 
@@ -111,6 +122,7 @@ class Outgoing:
             self.attempt += 1
             self.waiting.extendleft(reversed(self.in_flight))
             self.in_flight.clear()
+            self.next_number = self.floor
             self.in_flight_bytes = 0
 
 

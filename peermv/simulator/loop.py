@@ -6,11 +6,13 @@ that context, so stalling a process stops all that it ever started, and its code
 
 import asyncio
 import contextvars
-import heapq
-import itertools
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable
+from heapq import heapify, heappop, heappush
 from typing import Any, NoReturn, TypeVar, TypeVarTuple
+
+import msgspec
 
 from peermv.errors import JobError
 
@@ -18,6 +20,8 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _UNWINDING_ROUNDS = 10_000
+_PAGE_S = 2.0**-9  # of the calendar
+_SETTINGS_A_SWEEP = 4096
 
 
 class Deadlock(JobError):
@@ -39,22 +43,14 @@ class Process:
 _PROCESS: contextvars.ContextVar[Process] = contextvars.ContextVar("process")
 
 
-class _Handle:
-    """What asyncio's handles offer, at a third of their cost."""
+class _Handle(msgspec.Struct, order=True):
+    """What asyncio's handles offer, at a fraction of their cost. Timers sort by time, then by number."""
 
-    __slots__ = ("args", "callback", "context", "due_s")
-
-    def __init__(
-        self,
-        due_s: float | None,
-        callback: Callable[..., object],
-        args: tuple[Any, ...],
-        context: contextvars.Context | None,
-    ) -> None:
-        self.due_s = due_s
-        self.callback: Callable[..., object] | None = callback
-        self.args = args
-        self.context = contextvars.copy_context() if context is None else context
+    due_s: float
+    number: int  # 0 if it is no timer
+    callback: Callable[..., object] | None
+    args: tuple[Any, ...]
+    context: contextvars.Context
 
     def cancel(self) -> None:
         self.callback, self.args = None, ()
@@ -62,7 +58,7 @@ class _Handle:
     def cancelled(self) -> bool:
         return self.callback is None
 
-    def when(self) -> float | None:
+    def when(self) -> float:
         return self.due_s
 
 
@@ -74,9 +70,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._now_s = 0.0
         self._calls: deque[_Handle] = deque()
-        self._timers: list[tuple[float, int, _Handle]] = []
-        self._timer_numbers = itertools.count()
-        self._sweep_at = 1024
+        # One heap of all timers would miss the processor's cache at every level. So it holds only those
+        # before the horizon, and the rest wait unsorted on the pages of a calendar.
+        self._timers: list[_Handle] = []
+        self._horizon_s = _PAGE_S
+        self._pages: dict[float, list[_Handle]] = {}  # by their starts
+        self._page_starts_s: list[float] = []  # a heap
+        self._timers_set = 0
+        self._sweep_at = _SETTINGS_A_SWEEP
         self._stalled: dict[Process, None] = {}
         # Held strongly: the garbage collector must not choose when a crashed task's `finally` runs.
         self._tasks: dict[asyncio.Task[Any], None] = {}
@@ -93,7 +94,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def call_soon(
         self, callback: Callable[[*Args], object], *args: *Args, context: contextvars.Context | None = None
     ) -> Any:
-        call = _Handle(None, callback, args, context)
+        call = _Handle(0.0, 0, callback, args, contextvars.copy_context() if context is None else context)
         self._calls.append(call)
         return call
 
@@ -115,13 +116,32 @@ class VirtualLoop(asyncio.BaseEventLoop):
         *args: *Args,
         context: contextvars.Context | None = None,
     ) -> Any:
-        call = _Handle(when, callback, args, context)
-        heapq.heappush(self._timers, (when, next(self._timer_numbers), call))
-        if len(self._timers) > self._sweep_at:
-            self._timers[:] = [timer for timer in self._timers if timer[2].callback is not None]
-            heapq.heapify(self._timers)
-            self._sweep_at = 1024 + 2 * len(self._timers)
+        self._timers_set = number = self._timers_set + 1
+        call = _Handle(
+            when, number, callback, args, contextvars.copy_context() if context is None else context
+        )
+        if when < self._horizon_s:
+            heappush(self._timers, call)
+        else:
+            start_s = when - when % _PAGE_S if when < math.inf else when
+            if page := self._pages.get(start_s):
+                page.append(call)
+            else:
+                self._pages[start_s] = [call]
+                heappush(self._page_starts_s, start_s)
+        if number > self._sweep_at:
+            self._sweep()
         return call
+
+    def _sweep(self) -> None:
+        """Drop the cancelled timers, which would otherwise stay until their time."""
+        for timers in (self._timers, *self._pages.values()):
+            timers[:] = [call for call in timers if call.callback is not None]
+        heapify(self._timers)
+        self._pages = {start_s: page for start_s, page in self._pages.items() if page}
+        self._page_starts_s = sorted(self._pages)
+        left = len(self._timers) + sum(map(len, self._pages.values()))
+        self._sweep_at = self._timers_set + _SETTINGS_A_SWEEP + 16 * left
 
     def create_task(self, coro: Any, **options: Any) -> "asyncio.Task[Any]":
         task: asyncio.Task[Any] = super().create_task(coro, **options)
@@ -157,7 +177,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
             return
         self.set_exception_handler(lambda loop, context: None)
         for process in list(self._stalled):
-            process.held[:] = [call for call in process.held if call.due_s is None]
+            process.held[:] = [call for call in process.held if not call.number]
             process.stalls = 1
             self.resume(process)
         for _ in range(_UNWINDING_ROUNDS):
@@ -167,6 +187,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 task.cancel()
             self._drive(lambda: not self._calls)
         self._timers.clear()
+        self._pages.clear()
+        self._page_starts_s.clear()
         self._calls.clear()
         super().close()
 
@@ -175,39 +197,47 @@ class VirtualLoop(asyncio.BaseEventLoop):
         asyncio._set_running_loop(self)
         self._driving = True
         try:
-            while not finished():
-                if not self._calls:
-                    self._jump_to_next_timer()
-                self._run_ready()
+            self._run_until(finished)
         finally:
             self._driving = False
             asyncio._set_running_loop(outer)
 
-    def _jump_to_next_timer(self) -> None:
-        timers = self._timers
-        while timers and timers[0][2].callback is None:
-            heapq.heappop(timers)
-        if not timers:
-            raise Deadlock(f"The simulation has nothing left to run at {self._now_s:.6g} s, yet isn't done.")
-        if timers[0][0] > self._now_s:
-            self._now_s = timers[0][0]
-        while timers and timers[0][0] <= self._now_s:
-            self._calls.append(heapq.heappop(timers)[2])
+    def _run_until(self, finished: Callable[[], bool]) -> None:
+        calls, timers, stalled = self._calls, self._timers, self._stalled
+        while not finished():
+            if not calls:
+                while not timers or timers[0].callback is None:
+                    if timers:
+                        heappop(timers)
+                    else:
+                        self._turn_page()
+                calls.append(call := heappop(timers))
+                if call.due_s > self._now_s:
+                    self._now_s = call.due_s
+                while timers and timers[0].due_s <= self._now_s:
+                    calls.append(heappop(timers))
+            ready = len(calls)
+            while ready:
+                ready -= 1
+                call = calls.popleft()
+                if call.callback is None:
+                    continue
+                if stalled and (process := call.context.get(_PROCESS)) and process.stalls:
+                    process.held.append(call)
+                    continue
+                try:
+                    call.context.run(call.callback, *call.args)
+                except (KeyboardInterrupt, SystemExit):
+                    raise
+                except BaseException as error:
+                    self.call_exception_handler(
+                        {"message": f"Exception in callback {call.callback!r}", "exception": error}
+                    )
 
-    def _run_ready(self) -> None:
-        calls = self._calls
-        for _ in range(len(calls)):
-            call = calls.popleft()
-            if call.callback is None:
-                continue
-            if self._stalled and (process := call.context.get(_PROCESS)) and process.stalls:
-                process.held.append(call)
-                continue
-            try:
-                call.context.run(call.callback, *call.args)
-            except (KeyboardInterrupt, SystemExit):
-                raise
-            except BaseException as error:
-                self.call_exception_handler(
-                    {"message": f"Exception in callback {call.callback!r}", "exception": error}
-                )
+    def _turn_page(self) -> None:
+        if not self._pages:
+            raise Deadlock(f"The simulation has nothing left to run at {self._now_s:.6g} s, yet isn't done.")
+        start_s = heappop(self._page_starts_s)
+        self._horizon_s = start_s + _PAGE_S
+        self._timers += self._pages.pop(start_s)
+        heapify(self._timers)
