@@ -38,9 +38,9 @@ async def test_all_values_of_a_tiny_matrix_or_all_but_one(kind, rows):
 
 
 async def test_the_zero_of_an_absorbing_state_behind_all_other_values():
-    for seed in range(4):
-        matrix = KINDS["absorbing"](np.random.default_rng(seed), 12)
-        assert_wanted(matrix, await find(matrix, 11, "smallest"), 11, "smallest")
+    for rows in range(10, 30, 2):  # rounding makes a conjugate pair of some of these double zeros
+        matrix = KINDS["absorbing"](np.random.default_rng(rows), rows)
+        assert_wanted(matrix, await find(matrix, rows - 1, "smallest"), rows - 1, "smallest")
 
 
 async def test_a_pair_that_k_splits_gives_the_value_above_the_axis():

@@ -74,12 +74,28 @@ class LeftVectors:
     def _estimates(self, right: Pairs, left: Array) -> Array:
         """Infinite for a value whose vector in `left` isn't accurate enough to give the true cosine."""
         arnoldi, errors = self._arnoldi, np.full(len(right.values), math.inf)
-        dual = left @ np.linalg.pinv(right.vectors.T @ left, rcond=1e-300)
+        dual, bearable = self._dual(right, left), arnoldi.bearable_errors(right)
         dual = arnoldi.penalties.restored(right.values, dual, arnoldi.transposed_product)
-        bearable = arnoldi.bearable_errors(right)
         for at, (value, x, z) in enumerate(zip(right.values, right.vectors.T, dual.T, strict=True)):
             z /= np.linalg.norm(z)
             misfit, skew = (norm(arnoldi.transposed_product(one) - value * one) for one in (z, x.conj()))
             if misfit < max(LEFT_ACCURACY * min(skew, abs(value)), bearable[at]) * abs(z @ x):
                 errors[at] = arnoldi.error(right.norms[at], x, z)
         return errors
+
+    def _dual(self, right: Pairs, left: Array) -> Array:
+        """Rounding may have paired a value with an unwanted copy. Each vector takes what it needs of that."""
+        products = right.vectors.T @ left
+        dual: Array = left @ np.linalg.pinv(products, rcond=1e-300)
+        spare = left @ np.linalg.svd(products).Vh[len(products) :].conj().T
+        if spare.size:
+            images, bearable = (
+                self._arnoldi.images(spare, transposed=True),
+                self._arnoldi.bearable_errors(right),
+            )
+            for value, z, noise in zip(right.values, dual.T, bearable, strict=True):
+                misfit = self._arnoldi.images(z[:, None], transposed=True)[:, 0] - value * z
+                directions, sizes, weights = np.linalg.svd(images - value * spare, full_matrices=False)
+                shares = np.where(sizes > noise, directions.conj().T @ misfit / sizes, 0)
+                z -= spare @ (weights.conj().T @ shares)
+        return dual
