@@ -211,6 +211,11 @@ def pagerank(
     unweighted: Annotated[
         bool, Option("--unweighted", help="Give every link the weight 1, whatever a third column holds.")
     ] = False,
+    personalization: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Where jumps land: a table of node and weight, or a vector."),
+        Reads(),
+    ] = None,
 ) -> None:
     """Rank the nodes of a graph, where A[i, j] is a link from i to j. A .csv names an edge list's nodes.
 
@@ -221,18 +226,22 @@ def pagerank(
     from peermv.cli.detaching import detach
     from peermv.cli.ranks import Nodes, check_room_for_ranks, top_nodes, write_ranks
     from peermv.drivers.arguments import require_square
+    from peermv.matrices.node_weights import read_node_weights
     from peermv.planning import expected_products
 
     nonnegative_number("--damping", damping, below=1)
-    graph = running.read_links(matrix, job, weighted=not unweighted)
+    graph = running.read_links(matrix, job, personalization, weighted=not unweighted)
     require_square(graph.matrix, "PageRank")
+    weights = None if personalization is None else read_node_weights(personalization, graph, job.base)
     nodes, products = Nodes.of(graph, job.base), expected_products(graph.matrix, "pagerank")
     if job.detach:
-        detach(job, "pagerank", graph.matrix, products, nodes._asdict(), damping=damping)
+        detach(
+            job, "pagerank", graph.matrix, products, nodes._asdict(), damping=damping, personalization=weights
+        )
         return
     if job.out:
         check_room_for_ranks(job.out, nodes)
     with running.distributed(graph.matrix, job, products) as D, running.live_progress(D) as on_step:
-        ranks = D.pagerank(damping, callback=on_step)
+        ranks = D.pagerank(damping, personalization=weights, callback=on_step)
     top = top_nodes(nodes, ranks, as_json=job.json)
     running.finish(D, job, ranks, top, partial(write_ranks, nodes))

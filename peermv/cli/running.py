@@ -49,9 +49,9 @@ def read_problem(
     return OpenProblem(RowsInMemory(matrix.whole()) if matrix.fits_whole else matrix, carried)
 
 
-def read_links(source: str, job: JobFlags, *, weighted: bool) -> Graph:
+def read_links(source: str, job: JobFlags, *vector_files: Path | None, weighted: bool) -> Graph:
     """Like `read_problem`, for a graph."""
-    _check_options(job)
+    _check_options(job, *vector_files)
     with progress_bar(f"Reading {source}") as progress:
         return open_graph(source, weighted=weighted, base=job.base, progress=progress)
 

@@ -158,7 +158,7 @@ class DistributedMatrix(CheckedOperator):
         """Extreme eigenpairs. The result is false unless they converged.
 
         Args:
-            k: How many: by default 3 of a symmetric or Hermitian matrix. Any other has only 1.
+            k: How many: by default 3 of a symmetric or Hermitian matrix. Of any other, by default 1.
             which: "largest" or "smallest" by real part, or "magnitude".
             v0: A guess at one vector, a block with a guess in each column, or the name of a file of them.
             rtol: Stop when each ‖A v − λ v‖ ≤ rtol |λ|, as far as rounding allows.
@@ -177,6 +177,7 @@ class DistributedMatrix(CheckedOperator):
         self,
         damping: float = 0.85,
         *,
+        personalization: Any = None,
         rtol: float = 1e-10,
         maxiter: int | None = None,
         callback: Callback | None = None,
@@ -185,13 +186,17 @@ class DistributedMatrix(CheckedOperator):
 
         Args:
             damping: The chance of following a link.
+            personalization: A weight for each node, as an array, a file or a dict from some rows. Jumps land
+                in proportion to it, also from nodes without links. By default all nodes are alike.
             rtol: Stop when the ranks change by at most this in all.
             maxiter: The most iterations. Without convergence it raises `JobError`.
             callback: Is called with each iteration and its change.
 
         >>> best = D.pagerank().argmax()
+        >>> near_first = D.pagerank(personalization={0: 1})
         """
-        call = partial(pagerank, damping=damping, rtol=rtol, maxiter=maxiter)
+        weights = opened_if_named(personalization, self.shape[0])
+        call = partial(pagerank, damping=damping, personalization=weights, rtol=rtol, maxiter=maxiter)
         result = self._perform("pagerank", lambda: call(JobRunner(self._job)), callback)
         self._keep(result, "converged", "iterations", "reason")
         if not result.converged:

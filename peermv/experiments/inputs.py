@@ -67,20 +67,20 @@ def digest_files(paths: Iterable[Path]) -> str:
 def find_matrix(text: str, folder: Path) -> Input:
     if names_generator(text) and not os.path.isfile(_beside(folder, text)):  # noqa: PTH113  (never raises)
         return Input(text, text, text)
-    return _file(text, folder)
+    return find_file(text, folder)
 
 
 def find_method(text: str, folder: Path) -> Input:
     if text.lower() in ("auto", *METHODS):
         return Input(text.lower(), text.lower(), text.lower())
     if os.path.isfile(_beside(folder, text)):  # noqa: PTH113
-        return _file(text, folder)
+        return find_file(text, folder)
     if re.search(r"..:\w+$", text):
         with redirect_stdout(sys.stderr):  # what it prints as it loads must not spoil --json
             function = load_function(text, folder)
         return Input(text, function, f"{text} {digest_files(_sources_near(function, folder))}")
     if re.search(r"[./\\]", text):
-        return _file(text, folder)
+        return find_file(text, folder)
     if text.lower() == "hypergraph":
         builtin_name(text)  # says why it is missing
     cure = "Your own is module:function, or a file of owners."
@@ -138,7 +138,7 @@ def _names_file(text: str, folder: Path) -> bool:
     return text.lower().endswith(".toml") or os.path.isfile(_beside(folder, text))  # noqa: PTH113
 
 
-def _file(text: str, folder: Path) -> Input:
+def find_file(text: str, folder: Path) -> Input:
     path = _beside(folder, text)
     if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"There is no file {path}. A relative path starts at the settings file's folder.")

@@ -10,13 +10,14 @@ import numpy as np
 
 import peermv
 from peermv import planning
-from peermv.arrays import Csr
+from peermv.arrays import Array, Csr
 from peermv.errors import Error
 from peermv.experiments.cells import FAILED, OK, UNCONVERGED, Cell, CellOutcome
 from peermv.experiments.inputs import Input
 from peermv.experiments.own_solver import OwnSolver
 from peermv.experiments.sweep import Sweep
-from peermv.matrices import load, load_graph
+from peermv.matrices import load, load_graph, open_graph
+from peermv.matrices.node_weights import read_node_weights
 from peermv.partitioning import Partition
 
 if TYPE_CHECKING:
@@ -230,8 +231,15 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
     elif sweep.job == "eigen":
         D.eigen(**given("k", "which"))
     else:
-        D.pagerank(**given("damping"))
+        D.pagerank(personalization=_personalization(sweep, cell), **given("damping"))
     return {}
+
+
+def _personalization(sweep: Sweep, cell: Cell) -> Array | None:
+    if (path := sweep.personalization.for_seed(cell.seed)) is None:
+        return None
+    source, base = sweep.input(cell, "matrix").for_seed(cell.seed), sweep.options.get("base")
+    return read_node_weights(path, open_graph(source, weighted=False, base=base, progress=None), base)
 
 
 def _describe_cut(cut: Partition) -> dict[str, float]:

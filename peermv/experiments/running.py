@@ -125,7 +125,7 @@ class Experiment:
         levels = [
             sweep.input(cell, axis).digest if axis in sweep.inputs else cell.level(axis) for axis in AXES
         ]
-        shaping = [self._versions, sweep.job, sweep.options, levels]
+        shaping = [self._versions, sweep.job, sweep.options, levels, sweep.personalization.digest]
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()
 
 

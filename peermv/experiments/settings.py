@@ -58,6 +58,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
     k: Count | None = None
     which: str | None = None
     damping: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    personalization: str | None = None
     nit: Annotated[int, Meta(ge=0, le=10**12)] | None = None
     traffic: bool | None = None
     base: Annotated[int, Meta(ge=0, le=1)] | None = None

@@ -55,7 +55,9 @@ JOBS = {
         (*_TIMES, *_STEPS, "residual", *_CUT),
     ),
     "eigen": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "which"), (*_TIMES, *_STEPS, *_CUT)),
-    "pagerank": JobKind(_ON_PEERS, (*_PLACEMENT, "damping", "weighted"), (*_TIMES, *_STEPS, *_CUT)),
+    "pagerank": JobKind(
+        _ON_PEERS, (*_PLACEMENT, "damping", "personalization", "weighted"), (*_TIMES, *_STEPS, *_CUT)
+    ),
     "partition": JobKind(("layout",), ("products", "nit", "traffic"), ("rimf", *_TRAFFIC, *_BALANCE)),
 }
 HEADLINE_MEASURES = 3
@@ -77,6 +79,10 @@ class Sweep:
     @property
     def varied(self) -> list[str]:
         return [axis for axis in AXES if axis != "seed" and len(self.levels[axis]) > 1]
+
+    @property
+    def personalization(self) -> Input:
+        return next(iter(self.inputs.get("personalization", {}).values()), inputs.NOTHING)
 
     def cells(self) -> list[Cell]:
         combinations = itertools.product(*(self.levels[axis] for axis in AXES))
@@ -149,6 +155,9 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
         found["solver"] = inputs.with_parameters(found["solver"], settings.parameters or {})
     _check_own_solvers(levels, found)
     options = _options(settings, job)
+    if (text := options.get("personalization")) is not None:
+        with blaming("personalization"):
+            found["personalization"] = {text: inputs.find_file(inputs.checked_text(text), folder)}
     _check_combinations(job, levels, found, options)
 
     measures = [name for name in JOBS[job].measures if _is_measured(name, levels, options)]

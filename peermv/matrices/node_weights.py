@@ -1,6 +1,7 @@
 """A weight for each node of a graph: a vector, or a table of some nodes and their weights."""
 
 import logging
+import os
 import re
 import unicodedata
 from dataclasses import replace
@@ -27,6 +28,7 @@ from peermv.matrices.sniffing import identify
 from peermv.matrices.sources import LineError, naming, opened
 from peermv.matrices.tables import TextTable
 from peermv.matrices.vectors import open_vectors
+from peermv.scratch import each_stretch
 from peermv.spreadsheets import as_cell_text
 
 log = logging.getLogger("peermv")
@@ -37,18 +39,23 @@ WEIGHT = re.compile(r"w|val|(?:weight|value|score|rank|preference)s?|prob.*|pers
 
 def read_node_weights(path: Path, graph: Graph, base: int | None) -> Array:
     """One for each row. A node that a table leaves out has 0, and a matrix's rows count from `base`."""
-    places = _Places(graph, base or 0)
-    with opened(path.expanduser()) as source:
+    places, path = _Places(graph, base or 0), Path(os.path.expanduser(path))  # noqa: PTH111 (never raises)
+    weights = None
+    with opened(path) as source:
         if identify(source) == "table":
             with Lines(source) as lines:
                 weights = _read_table(lines, places)
-            if weights is not None:
-                if graph.is_matrix and base is None and not weights[0]:
-                    log.warning("%s: Its nodes are taken to count from 0. If not, use --base 1.", path.name)
-                return weights
-    vector = open_vectors(path)
+    if weights is None:
+        vector = open_vectors(path)
+    elif graph.is_matrix and base is None and not weights[0]:
+        log.warning("%s: Its nodes are taken to count from 0. If they count from 1, use --base 1.", path.name)
     with naming(path):
-        return places.in_row_order(vector)
+        weights = places.in_row_order(vector) if weights is None else weights
+        if weights.dtype.kind == "c" or min(each_stretch(np.min, weights)) < 0:
+            raise InputError("The weights must be real, and not negative.")
+        if not any(each_stretch(np.any, weights)):
+            raise InputError("All weights are zero. Give some node a positive one.")
+    return weights
 
 
 class _Places:

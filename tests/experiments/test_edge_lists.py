@@ -36,3 +36,15 @@ def test_pagerank_can_leave_out_the_weights(lab):
 def test_another_base_is_refused(lab):
     with pytest.raises(InputError, match="'base'"):
         measures(lab, "1 2\n", base=2)
+
+
+def test_pagerank_follows_a_personalization_and_its_changes(lab):
+    ring, prints, steps = "10 20\n20 700\n700 10\n", [], []
+    for weights in ("10 1\n20 1\n700 1\n", "700 1\n"):
+        (lab.folder / "seeds.txt").write_text(weights)
+        steps.append(measures(lab, ring, personalization="seeds.txt", **RANKING)["iterations"])
+        experiment = Experiment(read_study(lab.file))
+        prints.append(experiment._fingerprint(experiment.tasks[0].sweep, experiment.tasks[0].cell))
+    assert steps[0] <= 2 < steps[1] and prints[0] != prints[1]
+    with pytest.raises(InputError, match=r"'personalization'.*no file"):
+        measures(lab, ring, personalization="absent.txt", **RANKING)
