@@ -79,7 +79,7 @@ class Deployment:
         self.reached = (0, 0)  # the last run that the workers stopped, and its iteration
         self.alarm: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.network_of = network_of
-        self.detector = Detector(pool, network_of, self._bytes_by_holder, self.suspect)
+        self.detector = Detector(pool, network_of, self._bytes_by_holder, self.suspect, options.patience_s)
         self.cuts = 0  # how many it has had
         # For when whole fragments fit nowhere. It says whether it has assigned a new cut.
         self.recut: Callable[[], Awaitable[bool]] | None = None
@@ -191,6 +191,8 @@ class Deployment:
 
     def on_lost(self, peer: PeerId, loss: Loss, is_suspicion: bool = False) -> None:
         if peer in self._pool.workers:
+            if loss == "silent" and peer in self.holders:
+                self.detector.on_given_up(self._pool.workers[peer])
             self._pool.on_lost(peer, loss, peer in self.holders, is_suspicion)
             if upload_alarm := self._upload_alarms.pop(peer, None):
                 upload_alarm.set_result(PeerLostError(peer, loss))
@@ -307,6 +309,7 @@ class Deployment:
         pool, has_probed_all, self._has_probed_all = self._pool, self._has_probed_all, False
         if not has_probed_all and not pool.workers.keys() >= set(self.holders):
             await pool.call_the_roll()
+        await self.detector.await_the_silent()
         if not pool.workers:
             await pool.recruit_at_least_one()
         try:

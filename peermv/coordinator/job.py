@@ -11,7 +11,7 @@ from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress, OnStep
 from peermv.coordinator.decomposition import Decomposition
 from peermv.coordinator.deployment import Deployment
-from peermv.coordinator.job_metrics import CallCosts, JobMetrics
+from peermv.coordinator.job_metrics import CallCosts, CountingChannel, JobMetrics
 from peermv.coordinator.options import JobOptions, Setting, Site
 from peermv.coordinator.planner import Planner
 from peermv.coordinator.rebalancing import Rebalancer
@@ -68,7 +68,7 @@ class Job:
         self._metrics = metrics = JobMetrics(world.clock, options.trace)
         shaper = world.shaper(setting.emulated, 0) if setting.emulated and world.shaper else None
         watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
-        self._channel = channel = Channel(
+        self._channel = channel = (Channel if setting.world == "real" else CountingChannel)(
             site.rpc, job_id, self, metrics, shaper, watch_every_s, coordinates=True
         )
         channel.scratch = Scratch(on_disk=source.is_large)
@@ -83,7 +83,16 @@ class Job:
         )
         self._planner = Planner(pool, admission, deployment, world.compute, options)
         rebalancer = Rebalancer(world, pool, deployment, options, setting)
-        self._supervisor = Supervisor(channel, pool, admission, deployment, metrics, rebalancer, world.clock)
+        self._supervisor = Supervisor(
+            channel,
+            pool,
+            admission,
+            deployment,
+            metrics,
+            rebalancer,
+            world.clock,
+            options.checkpoint_interval_s,
+        )
         self._handlers: dict[type, Callable[[PeerId, Any], m.Message | None]] = {
             m.Progress: self._supervisor.on_progress,
             m.Compiled: lambda *_: self.progress.count_compiled_kernel(),
@@ -392,6 +401,8 @@ class Job:
             "bytes_sent": sum(costs.bytes_by_kind.values()),
             "bytes_by_kind": costs.bytes_by_kind,
             "messages_by_kind": costs.messages_by_kind,
+            "delays": None if self._setting.world == "real" else costs.delays,
+            "redone_iterations": costs.redone_iterations,
             "recoveries": costs.recoveries,
             "recovered_at": costs.recovered_at,
             "rebalances": costs.rebalances,

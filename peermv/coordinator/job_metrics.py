@@ -1,4 +1,4 @@
-"""What a call cost: bytes and messages by kind, each peer's time, and the timeline."""
+"""What a call cost: bytes and messages by kind, delays, each peer's time, and the timeline."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from peermv.coordinator.worker_pool import WorkerRecord
-from peermv.protocol.messages import Span, Usage
+from peermv.protocol.messages import Message, Span, Usage
+from peermv.protocol.rpc import Answer, Channel
 from peermv.protocol.world import PeerId
 
 SUBMITTER = ""
@@ -49,6 +50,8 @@ class CallCosts:
     rebalances: int = 0
     preconditioner_s: float = 0.0  # spent on building them
     preconditioner_facts: dict[str, Any] = field(default_factory=dict)  # of the last
+    delays: int = 0
+    redone_iterations: int = 0
 
     @property
     def recoveries(self) -> int:
@@ -75,15 +78,27 @@ class CallCosts:
         return dict(sorted(totals.items()))
 
 
+@dataclass
+class _SharedWork:
+    """What workers do side by side in one run, so that the slowest counts. The baselines' run is 0."""
+
+    run: int = 0
+    preconditioner_s: float = 0.0
+    delays: int = 0
+
+
 class JobMetrics:
     """Adds up the costs of the call that is under way."""
 
     def __init__(self, clock: Callable[[], float], trace: bool) -> None:
+        self.request_delays = 0  # the longest chain of the coordinator's requests and their answers
+        self.redone_iterations = 0
+        self.preconditioner_facts: dict[str, Any] = {}
+        self._shared = [_SharedWork()]
         self._accounts: dict[PeerId, Account] = defaultdict(Account)
         self._spans: dict[PeerId, list[Span]] = defaultdict(list)  # on the submitter's clock
         self._recovered_at: list[int] = []
-        self._rebalances = 0
-        self._preconditioner: tuple[float, dict[str, Any]] = 0.0, {}
+        self._rebalances = self._delays_before = 0
         self._iteration: Callable[[], int] = int
         self._clock = clock
         self._trace = trace
@@ -94,6 +109,7 @@ class JobMetrics:
 
     def begin_call(self, iteration: Callable[[], int]) -> None:
         self._accounts, self._iteration = defaultdict(Account), iteration
+        self._delays_before = self.request_delays
 
     def end_call(self, started_s: float) -> CallCosts:
         costs = CallCosts(
@@ -101,17 +117,20 @@ class JobMetrics:
             self._accounts,
             self._recovered_at,
             self._rebalances,
-            *self._preconditioner,
+            sum(work.preconditioner_s for work in self._shared),
+            self.preconditioner_facts,
+            self.request_delays - self._delays_before + sum(work.delays for work in self._shared),
+            self.redone_iterations,
         )
-        self._preconditioner = 0.0, {}
+        self._shared, self.preconditioner_facts, self.redone_iterations = [_SharedWork()], {}, 0
         self._accounts, self._recovered_at, self._rebalances = defaultdict(Account), [], 0
         return costs
 
     def add_own_computing(self, seconds: float) -> None:
         self._accounts[SUBMITTER].computing_s += seconds
 
-    def add_preconditioner(self, building_s: float, facts: dict[str, Any]) -> None:
-        self._preconditioner = self._preconditioner[0] + building_s, facts
+    def begin_run(self, run: int) -> None:
+        self._shared.append(_SharedWork(run))
 
     def count_rebalance(self) -> None:
         self._rebalances += 1
@@ -127,6 +146,9 @@ class JobMetrics:
         account.computing_s += usage.computing_s
         for kind, (size_bytes, messages) in usage.sent.items():
             account.add(kind, size_bytes, messages)
+        if usage.run == (work := self._shared[-1]).run:  # a peer that was away may tell of an earlier one
+            work.preconditioner_s = max(work.preconditioner_s, usage.preconditioner_s)
+            work.delays = max(work.delays, usage.delays)
         if usage.spans:
             self._spans[worker.id] += [
                 (what, at_s - worker.clock_ahead_s, for_s) for what, at_s, for_s in usage.spans
@@ -134,6 +156,7 @@ class JobMetrics:
 
     def count_recovery(self) -> None:
         self._recovered_at.append(self._iteration())
+        self.begin_run(0)
         self.note("recovered", self._clock())
 
     def note(self, what: str, since_s: float) -> None:
@@ -156,3 +179,17 @@ class JobMetrics:
                 for what, at_s, for_s in self._spans.get(peer, [])
             ]
         return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+class CountingChannel(Channel):
+    """A coordinator's channel that counts delays. A request waits for all that were answered before it."""
+
+    _meter: JobMetrics
+
+    async def call(self, peer: PeerId, message: Message, expected: type[Answer]) -> Answer:
+        metrics, calling = self._meter, super().call(peer, message, expected)
+        del message  # a fragment is freed as it is acknowledged
+        delays = metrics.request_delays + 2 * (peer != self._rpc.delivery.id)
+        answer = await calling
+        metrics.request_delays = max(metrics.request_delays, delays)
+        return answer

@@ -1,15 +1,21 @@
 """What a job is given: the user's choices, the kind of network, and the peer that it runs on."""
 
+import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from peermv.links import LinkModel
+from peermv.checks import AUTO
+from peermv.errors import InputError
+from peermv.links import LinkModel, parse_seconds
 from peermv.partitioning import Method
 from peermv.protocol.job_control import JobIdentity
 from peermv.protocol.messages import Member
 from peermv.protocol.rpc import Rpc
 from peermv.protocol.world import PeerId, World
+
+NONE = "none"
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,36 @@ class JobOptions:
     solving: bool = True  # whether the products may be a linear solver's
     preconditioner: str = "auto"  # that those solves are expected to name
     trace: bool = False
+    patience: float | str = AUTO  # for a silent worker
+    checkpoint_interval: float | str = AUTO
+
+    @property
+    def patience_s(self) -> float | None:
+        return None if self.patience == AUTO else float(self.patience)
+
+    @property
+    def checkpoint_interval_s(self) -> float | None:
+        interval = self.checkpoint_interval
+        return None if interval == AUTO else math.inf if interval == NONE else float(interval)
+
+
+def checked_patience(given: object) -> float | str:
+    return _time_or_word(given, "patience", (AUTO,))
+
+
+def checked_checkpoint_interval(given: object) -> float | str:
+    return _time_or_word(NONE if given is None else given, "checkpoint interval", (AUTO, NONE))
+
+
+def _time_or_word(given: object, what: str, words: tuple[str, ...]) -> float | str:
+    """Seconds from a number or a time with its unit."""
+    text = str(given).strip()
+    if isinstance(given, str) and text.lower() in words:
+        return text.lower()
+    with suppress(InputError):
+        if seconds := parse_seconds(f"{text}s" if text[-1:].isdigit() else text):
+            return seconds
+    raise InputError(f"The {what} must be {', '.join(words)} or a time above zero, like 5s, not {given!r}.")
 
 
 @dataclass(frozen=True)

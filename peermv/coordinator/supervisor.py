@@ -25,6 +25,7 @@ from peermv.coordinator.run_room import RunRoom
 from peermv.coordinator.snapshot import MisfitError, Snapshot
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
+from peermv.errors import InputError
 from peermv.linalg.fragment import CsrArrays
 from peermv.linalg.plain_data import unpack
 from peermv.matrices.fingerprint import fingerprint
@@ -41,6 +42,7 @@ from peermv.solvers.state import ANSWER, SavedState, State
 PROMPT_PROGRESS_S, LAZY_PROGRESS_S = 0.02, 0.2
 FREE_RESULTS_AFTER_S = 0.05
 MOST_REFUSALS = 3  # of a run for lack of memory, by workers that then say that they have it
+MOST_ROLLBACKS = 100  # to one checkpoint, or a run that can't outlast the churn would never end
 
 
 @dataclass
@@ -73,7 +75,9 @@ class Supervisor:
         metrics: JobMetrics,
         rebalancer: Rebalancer,
         clock: Callable[[], float],
+        checkpoint_interval_s: float | None,
     ) -> None:
+        self._interval_s = checkpoint_interval_s  # if the user has set it
         self._channel, self._pool, self._deployment = channel, pool, deployment
         self._metrics, self._rebalancer, self._clock = metrics, rebalancer, clock
         self._admission, self._room = admission, RunRoom(pool, deployment, admission)
@@ -114,6 +118,9 @@ class Supervisor:
 
     async def iterate(self, order: RunOrder, state: State, progress: CallProgress) -> Outcome:
         """Run a solver to its end, through any loss of peers."""
+        if order.keep_x and self._interval_s == math.inf:
+            raise InputError("A checkpoint file needs checkpoints. Leave it out, or give them an interval.")
+        first_iteration, losses_at = state.iteration, dict[int, int]()  # when each checkpoint was first used
         deployment, made_before, last_run, refusals = self._deployment, progress.made, 0, 0
         long_steps, is_own = LongSteps(self._pool), isinstance(order.spec, OwnSpec)
         started_s, losses_before, cuts = self._clock(), self._metrics.recoveries, deployment.cuts
@@ -131,6 +138,11 @@ class Supervisor:
                 long_steps.check(self._snapshot.iteration)
             last_run = next(self._run_numbers)
             losses = self._metrics.recoveries - losses_before
+            if losses - losses_at.setdefault(self._snapshot.iteration, losses) >= MOST_ROLLBACKS:
+                raise NoPeersError(
+                    f"Peers were lost {MOST_ROLLBACKS} times before the run reached another checkpoint. "
+                    "Use steadier or fewer peers, or a shorter checkpoint interval."
+                )
             loss_every_s = (self._clock() - started_s) / losses if losses else math.inf
             outage = Outage(self._pool, deployment.suspect)
             stretch = _Stretch(last_run, order, deployment.portions, progress, outage, loss_every_s)
@@ -149,6 +161,7 @@ class Supervisor:
                 await self._pool.ask_for_room()
                 raise TryAgainError from None
             progress.end(final.iteration)
+            self._snapshot = final
             return Outcome(State.of(final.whole), leader.ending, progress.made - made_before, leader.residual)
 
         self._snapshot = Snapshot.of(state.saved())
@@ -164,6 +177,8 @@ class Supervisor:
                 State.of(self._snapshot.whole), str(error), made, progress.residual, abandoned=True
             )
         finally:
+            kept = self._snapshot.iteration - first_iteration
+            self._metrics.redone_iterations += max(0, progress.made - made_before - kept)
             del self._snapshot
             self._rebalancer.end()
 
@@ -225,6 +240,7 @@ class Supervisor:
         self.forget_last_run()
         self._stretch = stretch
         stretch.progress.begin(start.iteration)
+        self._metrics.begin_run(stretch.number)
         keeper = asyncio.create_task(self._keep_checkpoints(stretch))
         try:
             runs = (run_on(*one) for one in stretch.portions.items())
@@ -243,8 +259,7 @@ class Supervisor:
             if not keeper.cancel() and not keeper.cancelled():
                 keeper.exception()  # raised above, or too late to matter
         self._preconditioner_runs = {built_for: (preconditioner_run, deployment.version)}
-        building_s = max(finished.preconditioner_s for finished in results)
-        self._metrics.add_preconditioner(building_s, unpack(results[0].facts))
+        self._metrics.preconditioner_facts = unpack(results[0].facts)
         stretch.progress.record(results[0].progress.iterations, results[0].progress.residuals)
         return self._joined(stretch, [finished.state for finished in results]), results[0]
 
@@ -287,6 +302,8 @@ class Supervisor:
 
     async def _keep_checkpoints(self, stretch: _Stretch) -> Exception:
         """Ends only to interrupt the run, with the reason."""
+        if self._interval_s == math.inf:
+            await asyncio.Event().wait()
         network, rows = (
             self._deployment.network_of(list(stretch.portions)),
             self._deployment.partition.source.shape[0],
@@ -298,7 +315,8 @@ class Supervisor:
         asked_s = started_s
         while True:
             size_bytes = max(self._snapshot.size_bytes, 2 * 8 * rows)
-            await asyncio.sleep(asked_s + gap.seconds(size_bytes, asked_s - started_s) - self._clock())
+            gap_s = self._interval_s or gap.seconds(size_bytes, asked_s - started_s)
+            await asyncio.sleep(asked_s + gap_s - self._clock())
             asked_s = self._clock()
             await self._checkpoint(stretch)
             sent_at_s = (at_s for iteration, at_s in stretch.reports if iteration >= self._snapshot.iteration)

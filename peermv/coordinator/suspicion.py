@@ -6,11 +6,15 @@ A worker is suspected when all of this holds:
 - The worker has answered no probe and no knock for as long as `patience_s` allows.
 - At least half of the workers do answer. Otherwise the fault is more likely on our side.
 
+A user may fix the patience instead. If that outlasts delivery's own, the run stops when the worker is given
+up, but its fragments move only once the patience is over.
+
 Nothing that was sent to a suspect is dropped, and it stays a member. Time is counted in rounds of our own
 loop, so a coordinator that was itself held up suspects nobody.
 """
 
 import asyncio
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +63,11 @@ class Detector:
         network_of: Callable[[Sequence[WorkerRecord]], LinkModel],
         held_bytes: Callable[[], Counter[PeerId]],
         on_suspect: Callable[[PeerId], None],
+        fixed_patience_s: float | None,
     ) -> None:
+        self._fixed_s = fixed_patience_s
+        self._least_s = min(LEAST_PATIENCE_S, fixed_patience_s or math.inf)
+        self._awaited_until_s: dict[PeerId, float] = {}
         self._pool, self._delivery = pool, pool.delivery
         self._network_of, self._held_bytes, self._on_suspect = network_of, held_bytes, on_suspect
         self._timer: asyncio.TimerHandle | None = None
@@ -83,6 +91,19 @@ class Detector:
         """All holders have done a step."""
         self._stalled_rounds, self._settling_s = 0, 0.0
         self._silences.clear()
+
+    def on_given_up(self, worker: WorkerRecord) -> None:
+        """A holder has left the pool for its silence."""
+        if self._fixed_s is not None:
+            silent_s = self._silences.get(worker, _Silence(0)).seconds
+            self._awaited_until_s[worker.id] = asyncio.get_running_loop().time() + self._fixed_s - silent_s
+
+    async def await_the_silent(self) -> None:
+        """Return when each holder that was given up is back, has ended, or has used up a fixed patience."""
+        clock, until_s = asyncio.get_running_loop().time, self._awaited_until_s
+        while any(clock() < due_s and self._pool.is_awaited(peer) for peer, due_s in until_s.items()):
+            await asyncio.sleep(ROUND_S)
+        until_s.clear()
 
     def _round(self, since_last_s: float) -> None:
         self._timer = None
@@ -109,7 +130,7 @@ class Detector:
                 silence.seconds += since_last_s
             self._silences[worker] = silence
             self._delivery.probe(worker.id)
-            if silence.seconds >= LEAST_PATIENCE_S / 2:
+            if silence.seconds >= self._least_s / 2:
                 silence.knocks += 1
                 self._delivery.knock(worker.id)
 
@@ -120,9 +141,9 @@ class Detector:
         round_trips_s = [2 * network.latency_s(0, at + 1) for at in range(len(workers))]
         overdue_s = [one.seconds - due_s for one, due_s in zip(silences, round_trips_s, strict=True)]
         self._settling_s -= since_last_s
-        if max(overdue_s) < LEAST_PATIENCE_S:
+        if max(overdue_s) < self._least_s:
             return []
-        if statistics.median_low(overdue_s) >= LEAST_PATIENCE_S / 2:
+        if statistics.median_low(overdue_s) >= self._least_s / 2:
             self._settling_s = SETTLE_S
         if self._settling_s > 0:
             return []
@@ -137,11 +158,12 @@ class Detector:
                 continue  # nothing tells a long step of a user's function from a silence
             host = network.host(at + 1)
             rate = min(host.uplink_bytes_per_s, host.downlink_bytes_per_s, network.host(0).uplink_bytes_per_s)
-            if silences[at].seconds >= patience_s(
+            allowed_s = self._fixed_s or patience_s(
                 max(contact.slowest_answer_s, usual_answer_s, round_trips_s[at]),
                 held_bytes[worker.id] / rate,
                 is_crowded=bool(worker.machine) and machines[worker.machine] > 1,
-            ):
+            )
+            if silences[at].seconds >= allowed_s and overdue_s[at] > 0:
                 suspects.append(worker)
         return suspects
 

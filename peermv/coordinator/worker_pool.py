@@ -108,13 +108,14 @@ class WorkerPool:
                 await asyncio.sleep(LOOK_AGAIN_S)
                 asked = {peer: task for peer, task in asked.items() if not task.done()}
                 for member in self.strangers():
-                    if member.id not in asked and not self._is_awaited(member.id):
+                    if member.id not in asked and not self.is_awaited(member.id):
                         asked[member.id] = asyncio.create_task(self._enlist(member))
         finally:
             for task in asked.values():
                 task.cancel()
 
-    def _is_awaited(self, peer: PeerId) -> bool:
+    def is_awaited(self, peer: PeerId) -> bool:
+        """Whether it fell silent, and is neither back nor known to have ended."""
         return peer in self._returns and not self._returns[peer].done()
 
     async def recruit_at_least_one(self) -> None:
@@ -267,7 +268,7 @@ class WorkerPool:
         if loss == "silent":
             self._silent.add(peer)
             self.silences[peer] += not is_suspicion and self._may_be_busy(peer)
-            if not self._is_awaited(peer):
+            if not self.is_awaited(peer):
                 self._returns[peer] = asyncio.create_task(self._await_return(peer))
         for pair in [pair for pair in self._accusations if peer in pair]:
             del self._accusations[pair]

@@ -22,6 +22,7 @@ class Parcel(Tagged):
     values: Array
     ticket: Count = 0  # the newest checkpoint that the leader was asked for
     rank: Count | None = None  # the sender's, if the receiver may not know it
+    delays: Count = msgspec.field(default=0, name="d")  # in the chain that it ends, where those are counted
 
 
 class Halo(Parcel):

@@ -44,6 +44,9 @@ class Usage(msgspec.Struct, omit_defaults=True):
     computing_s: Amount = 0.0
     sent: dict[Name, tuple[Count, Count]] = {}  # bytes and messages to other workers, by kind
     spans: list[Span] = []
+    run: Count = 0  # its latest, which the next two are of
+    preconditioner_s: Amount = 0.0  # spent on building one
+    delays: Count = 0  # since the run began, where those are counted
 
 
 class Done(Tagged):
@@ -356,7 +359,6 @@ class Finished(Tagged, tag="result"):
     residual: float
     progress: Progress
     usage: Usage
-    preconditioner_s: Amount = 0.0  # spent on building it
     facts: bytes = b""  # the leader's of the preconditioner, packed
 
 

@@ -95,7 +95,7 @@ class Assignment:
         self.had_errors = False
         self._context = context
         self._world = world = context.world
-        self._metrics = WorkerMetrics(world, coordinator, opening.trace, context.threads, context.may_compile)
+        self._metrics = WorkerMetrics(world, coordinator, opening, context.threads, context.may_compile)
         self.holdings = Holdings(self._metrics, partial(context.tenancy.free_bytes, job))
         shaper = world.shaper(opening.emulated, opening.host) if opening.emulated and world.shaper else None
         self.channel = Channel(context.rpc, job, self, self._metrics, shaper)
@@ -298,11 +298,13 @@ class Assignment:
         require(A.row_map is A.column_map or name == "none", "solve: the matrix isn't square")
         if self._kept is None or self._kept[0] != built_for:
             self._forget_preconditioner()
+            started_s = self._world.clock()
             stand_in = await run.stand_in() if run else None
             if stand_in or not descriptor.depends_on_cut:
                 self.holdings.forget_derived()
             with self._telling_of_compilation():
                 M = await descriptor.build(stand_in or A, demands)
+            self._metrics.preconditioner_s = self._world.clock() - started_s
             self._kept, self._stand_in = (built_for, M), stand_in
             parts = stand_in.parts if stand_in else []
             self.holdings.preconditioner_bytes = M.nbytes + sum(part.fragment.nbytes for part in parts)
@@ -357,6 +359,7 @@ class Assignment:
         assert self._transport is not None
         self._transport.introduce_partners()
         self._last_run, self._state = request.run, run.state
+        self._metrics.latest_run, self._metrics.preconditioner_s = request.run, 0.0
         A.communicator.begin(request.run)
         running = self._running = asyncio.create_task(finish())
         delivery, is_own = self._context.rpc.delivery, isinstance(run.spec, OwnSpec)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import cast
 
 from peermv.linalg.communicator import Communicator
+from peermv.linalg.delays import CountingCommunicator
 from peermv.linalg.parcels import Parcel
 from peermv.linalg.validation import require
 from peermv.peer.worker.worker_metrics import WorkerMetrics
@@ -50,7 +51,10 @@ class EpochTransport:
             self._pipes = pipes.Pipes(
                 stem, own_id, {peer: lengths[rank] for peer, rank in self._ranks.items()}, self.on_parcel
             )
-        self.communicator = Communicator(wire.rank, wire.peers, wire.sums, self)
+        place = wire.rank, wire.peers, wire.sums, self
+        self.communicator = (
+            CountingCommunicator(*place, metrics.chain) if metrics.chain else Communicator(*place)
+        )
 
     def talks_to(self, peer: PeerId) -> bool:
         return peer in self._ranks
@@ -77,6 +81,8 @@ class EpochTransport:
         if unknown := [rank for rank in ranks if rank not in self._partners]:
             self._learn(await self._locate(unknown))
             self.introduce_partners()
+            if self._metrics.chain:
+                self._metrics.chain.delays += 2  # to the coordinator and back
 
     async def _locate(self, ranks: list[int]) -> list[Partner]:
         while True:

@@ -121,7 +121,7 @@ class SolverRun:
         usage = self._metrics.take_usage()
         facts = pack(M.facts()) if communicator.rank == 0 else b""
         ending = state.ending or CONVERGED
-        return Finished(result, ending, float(state.residual), progress, usage, building_s, facts)
+        return Finished(result, ending, float(state.residual), progress, usage, facts)
 
     async def _roll_call(self) -> None:
         try:

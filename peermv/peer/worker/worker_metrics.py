@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
-from peermv.protocol.messages import Span, Usage
+from peermv.linalg.delays import Chain
+from peermv.protocol.messages import Open, Span, Usage
 from peermv.protocol.world import PeerId, World
 
 T = TypeVar("T")
@@ -18,11 +19,14 @@ class WorkerMetrics:
     """The `Processor` of one job's operators, which keeps account of all that they do."""
 
     def __init__(
-        self, world: World, coordinator: PeerId, trace: bool, threads: int, may_compile: bool
+        self, world: World, coordinator: PeerId, opening: Open, threads: int, may_compile: bool
     ) -> None:
         self.threads, self.may_compile, self.timed = threads, may_compile, world.compute.timed
         self.clock = world.clock
-        self.spans_left = MOST_SPANS if trace else 0
+        self.spans_left = MOST_SPANS if opening.trace else 0
+        self.chain = Chain() if opening.emulated or not self.timed else None  # a real job counts no delays
+        self.latest_run = 0
+        self.preconditioner_s = 0.0
         self._compute = world.compute
         self._coordinator = coordinator
         self._computing_s = 0.0
@@ -63,7 +67,9 @@ class WorkerMetrics:
 
     def take_usage(self) -> Usage:
         usage = Usage(self._computing_s, self._sent, self._spans)
-        self._computing_s, self._sent, self._spans = 0.0, {}, []
+        usage.run, usage.preconditioner_s = self.latest_run, self.preconditioner_s
+        usage.delays = self.chain.delays if self.chain else 0
+        self._computing_s, self._sent, self._spans, self.preconditioner_s = 0.0, {}, [], 0.0
         return usage
 
 
