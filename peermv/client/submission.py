@@ -20,6 +20,7 @@ from peermv.coordinator.worker_pool import PATIENCE_S
 from peermv.drivers.eigen import DEFAULT_PAIRS
 from peermv.drivers.kinds import check_arguments
 from peermv.drivers.own import stored_run
+from peermv.drivers.pagerank import as_weights
 from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
 from peermv.links import format_bytes
 from peermv.matrices.row_source import RowSource
@@ -37,7 +38,7 @@ log = logging.getLogger("peermv")
 
 LOOK_AGAIN_S = 1.0
 REPORT_BYTES = 2**14
-_OF_FILES = {"b", "x", "x0", "v0", "modes"}  # arguments that may name one
+_OF_FILES = {"b", "x", "x0", "v0", "modes", "personalization"}  # arguments that may name one
 MAKE_ROOM = "Cancel jobs whose results are fetched, or start peers with a larger --disk or another --store."
 
 
@@ -130,6 +131,8 @@ def _checked_arguments(order: Order, takes_code: bool) -> dict[str, Any]:
     for name in arguments.keys() & _OF_FILES:
         arguments[name] = opened_if_named(arguments[name], order.source.shape[name == "x"])
     check_arguments(order.kind, order.source, arguments)
+    if "personalization" in arguments:
+        arguments["personalization"] = as_weights(arguments["personalization"], order.source.shape[0])
     return {name: as_dense(one) if _is_vectors(one) else one for name, one in arguments.items()}
 
 

@@ -149,7 +149,7 @@ def _find_table(lines: Lines, places: _Places) -> TextTable | None:
             raise InputError("It has no weights. Give a table with the columns node and weight.")
         return None
     headers = [cells for row, cells in zip(rows[:first], split, strict=False) if not RULE.fullmatch(row)]
-    width = max(map(len, body[:1] + [cells for cells in headers[-1:] if dialect.separator != " "]))
+    width = max(2, *map(len, body[:1] + [cells for cells in headers[-1:] if dialect.separator != " "]))
     pass_rows(lines, first)
     node, weight = _columns(headers[-1] if headers else [], body, places, lines.number + 1)
     if rows[0].strip() == "0,1":
@@ -195,7 +195,8 @@ def _is_vector(rows: list[str], body: list[list[str]], count: int) -> bool:
 
 def _columns(header: list[str], body: list[list[str]], places: _Places, line: int) -> tuple[int, int]:
     """Those of the nodes and of the weights."""
-    filled = sorted({at for cells in body for at, cell in enumerate(cells[: len(body[0])]) if cell})
+    width = max(len(body[0]), 2)
+    filled = sorted({at for cells in body for at, cell in enumerate(cells[:width]) if cell})
     if len(header) == len(body[0]) - 1:
         header = ["", *header]  # R leaves out the cell above its row names
     names = {at: plain_name(header[at]) if at < len(header) else "" for at in filled}

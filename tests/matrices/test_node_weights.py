@@ -73,7 +73,7 @@ def test_the_rows_of_a_matrix_count_from_the_base(read, caplog):
         (IDS, "4 1\n5 1\n", "line 1: The graph has no node '4'"),
         (NAMES, "anne,1\n@bo,1\n", "line 1: The graph has no node 'anne'"),
         (NAMES, "ann,much\n@bo,1\n", "line 1: 'much' isn't a number"),
-        (NAMES, "ann,\n@bo,1\n", "line 1"),
+        (NAMES, "ann,\n@bo,1\n", "line 1: .* has 1 field"),
         (NAMES, "node,weight\nann,1\nTotal,1\n", "no node 'Total'"),
         (NAMES, "ann\n@bo\n", "no weights"),
         (IDS, "5 1\n10 1\n5 2\n", "line 3: .* twice"),

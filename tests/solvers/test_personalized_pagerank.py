@@ -78,3 +78,15 @@ def test_the_command(tmp_path, options):
         "pagerank", tmp_path / "links.txt", "--personalization", tmp_path / "seeds.csv", *SIMULATED, *options
     )
     assert_top(done["top"], nx.pagerank(graph, personalization=weights, tol=1e-14, max_iter=1000))
+
+
+def test_a_dict_or_a_file_in_a_call_and_in_a_detached_job(tmp_path):
+    graph, weights = problem(2)
+    np.save(tmp_path / "weights.npy", weights)
+    with peermv.simulate(2) as net:
+        for given in ({row: weights[row] for row in np.flatnonzero(weights)}, tmp_path / "weights.npy"):
+            job = net.submit("pagerank", graph, personalization=given)
+            for ranks in (job.result(), net.distribute(graph).pagerank(personalization=given)):
+                np.testing.assert_allclose(ranks, expected(graph, weights), atol=1e-9)
+        with pytest.raises(peermv.InputError, match="negative"):
+            net.submit("pagerank", graph, personalization=-weights)
