@@ -1,6 +1,6 @@
 """A worker's fragments of a matrix, joined into one block of rows, with neighbours behind each product."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +95,19 @@ class LocalOperator(Operator):
         if self.communicator.tick():
             await self.communicator.roll_call()
 
+    async def multiply_each(self, xs: Sequence[Array], outs: Sequence[Array]) -> None:
+        await self.prepare(xs[0].dtype)
+        count, pools = len(xs), np.empty((len(xs), self.plan.pool_size), xs[0].dtype)
+        sends = [(rank, np.concatenate([x.take(entries) for x in xs])) for rank, entries in self.plan.sends]
+        halos = self._start_exchange(sends, self._halos, pools.T, is_adjoint=False)
+        await self.processor.run(count * self.own_cost_s, _for_each, self.multiply_own, xs, outs)
+        for rank, halo in (await halos).items():
+            pools[:, self._halos[rank]] = halo.reshape(count, -1)
+        if pools.size:
+            await self.processor.run(count * self.ghost_cost_s, _for_each, self.add_ghosts, xs, pools, outs)
+        if self.communicator.tick():
+            await self.communicator.roll_call()
+
     async def _multiply_adjoint(self, y: Array, out: Array) -> None:
         await self.prepare(y.dtype)
         cost_s = (self.own_cost_s + self.ghost_cost_s) * (1 if y.ndim == 1 else y.shape[1])
@@ -133,6 +146,11 @@ class LocalOperator(Operator):
             pool[part.ghost_slots] += ghosts
         out[local_ghosts] += pool[: len(local_ghosts)]
         return pool
+
+
+def _for_each(function: Callable[..., None], *arguments: Iterable[Array]) -> None:
+    for own in zip(*arguments, strict=True):
+        function(*own)
 
 
 def _joined(arrays: list[Array]) -> Array:

@@ -1,7 +1,7 @@
 """What a solver may ask of a matrix, wherever its rows are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Operator(ABC):
     processor: Processor
     dtype: np.dtype[Any]
     compiled: bool  # whether these rows are enough to repay Numba
+    in_lockstep = False  # whether other right-hand sides wait for all that this one does
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,6 +56,12 @@ class Operator(ABC):
             x, out = self._operands(x, self.column_map, self.row_map)
         await self._multiply(x, out)
         return out
+
+    async def multiply_each(self, xs: Sequence[Array], outs: Sequence[Array]) -> None:
+        """outs[i] = A xs[i], in one exchange, for vectors that lie apart and have the product's type."""
+        products = await self.multiply(np.stack(xs, axis=1))
+        for out, product in zip(outs, products.T, strict=True):
+            out[:] = product
 
     async def multiply_adjoint(self, y: Array, out: Array | None = None) -> Array:
         """Aᴴ y, which for a real matrix is Aᵀ y"""

@@ -64,12 +64,13 @@ class Scatter:
         return cls(communicator, wants, {rank: selection(among + first) for rank, among in by_owner.items()})
 
     async def fetch(self, owned: Array, into: Array) -> None:
-        sends = [(rank, owned.take(places)) for rank, places in self._wants.items()]
+        """Both are vectors, or blocks of one width."""
+        sends = [(rank, owned.take(places, axis=0)) for rank, places in self._wants.items()]
         pending = self._communicator.start_exchange(sends, self._arrive)
         if self._own:
             into[self._own[1]] = owned[self._own[0]]
         for rank, values in (await pending).items():
-            into[self._arrive[rank]] = values
+            into[self._arrive[rank]] = values if into.ndim == 1 else values.reshape(-1, into.shape[1])
 
     async def add_back(self, terms: Array, sums: Array) -> None:
         """The reverse of `fetch`: each owner's `sums` become the totals of its readers' `terms`."""
@@ -80,7 +81,7 @@ class Scatter:
             sums[self._own[0]] = terms[self._own[1]]
         arrived = await pending
         for rank, places in self._wants.items():  # in a fixed order, for the same bits
-            sums[places] += arrived[rank]
+            sums[places] += arrived[rank].reshape(-1, *sums.shape[1:])
 
     async def fetch_rows(self, rows: SparseRows, column_ids: Array) -> list[tuple[Array, Array, Array]]:
         """Other ranks' rows, each as starts, column ids and values. The positions must ascend by rank."""

@@ -1,18 +1,37 @@
 """Making a peer's vectors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from peermv.arrays import SPLITMIX64_ROUNDS, Array
+from peermv.scratch import stretches
 
 _LINE_ENTRIES = 8
 _STAGGER_ENTRIES = 72
+_TILES_A_STRETCH = 8  # a tile of a block stays in the cache while its columns are copied
 
 
 def zero_vectors(count: int, rows: int, dtype: DTypeLike) -> Array:
     """`count` vectors as the rows of one allocation, offset so that they don't share cache sets."""
     stride = -(-rows // _LINE_ENTRIES) * _LINE_ENTRIES + _STAGGER_ENTRIES
     return np.zeros((count, stride), dtype)[:, :rows]
+
+
+def as_block(vectors: Sequence[Array], out: Array) -> Array:
+    """Copy each vector into a column of `out`."""
+    for rows in stretches(len(out), _TILES_A_STRETCH * len(vectors)):
+        for column, vector in zip(out[rows].T, vectors, strict=True):
+            column[:] = vector[rows]
+    return out
+
+
+def as_columns(block: Array, out: Array) -> Array:
+    """Copy each column of `block` into a row of `out`."""
+    for rows in stretches(len(block), _TILES_A_STRETCH * len(out)):
+        out[:, rows] = block[rows].T
+    return out
 
 
 def random_vector(row_ids: Array, seed: int, number: int) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -40,6 +40,14 @@ class Preconditioner(ABC):
     async def apply(self, r: Array, out: Array) -> None:
         """out = M⁻¹ r. All peers call this together, so it may multiply and sum."""
 
+    async def apply_each(self, rs: Sequence[Array], outs: Sequence[Array]) -> None:
+        """The same for several right-hand sides. One that talks should send their messages as one."""
+        for r, out in zip(rs, outs, strict=True):
+            await self.apply(r, out)
+
+    def forget_columns(self) -> None:  # noqa: B027
+        """Free what `apply_each` has kept for its next call."""
+
     def facts(self) -> dict[str, Any]:
         """Plain data for the report, as the leader knows it."""
         return {}
@@ -59,6 +67,15 @@ class FetchingPreconditioner(Preconditioner):
 
     @abstractmethod
     async def apply_fetched(self, r: Array, fetched: Array, out: Array) -> None: ...
+
+    async def fetch_each(self, rs: Sequence[Array]) -> list[Array]:
+        return [await self.fetch(r) for r in rs]
+
+    async def apply_fetched_each(
+        self, rs: Sequence[Array], fetched: Sequence[Array], outs: Sequence[Array]
+    ) -> None:
+        for own in zip(rs, fetched, outs, strict=True):
+            await self.apply_fetched(*own)
 
     async def apply(self, r: Array, out: Array) -> None:
         await self.apply_fetched(r, await self.fetch(r), out)
@@ -122,5 +139,8 @@ class PreconditionerDescriptor:
     depends_on_cut: bool = False  # a better cut saves iterations, and a new cut restarts the solver
     solvers: tuple[str, ...] = ()  # that `auto` takes with it, if not the usual ones
     takes_modes: bool = False  # for a coarse problem, which makes it converge in few iterations or not at all
+    fetches: bool = False  # it builds a `FetchingPreconditioner`
+    column_vectors: int = 0  # that `apply_each` takes for each right-hand side
+    column_share: float = 1.0  # of a use's work, for each of many right-hand sides
     suits_indefinite: bool = True
     automatic: bool = False  # whether `auto` weighs it

@@ -14,11 +14,16 @@ if TYPE_CHECKING:
 
 SOLVERS = ["cg", "pipecg", "fcg", "minres", "gmres", "bicgstab"]  # of A x = b
 OTHER_SOLVERS = ["lobpcg", "krylov_schur", "pagerank", "power", "own"]
+IN_LOCKSTEP = " in lockstep"  # after the name of a solver of A x = b, for a block of right-hand sides
 WHICH = ("largest", "smallest", "magnitude")
 
 
 @cache
 def solver_named(name: str) -> "SolverDescriptor[Any]":
+    if name.endswith(IN_LOCKSTEP):
+        from peermv.solvers.lockstep import for_blocks
+
+        return for_blocks(solver_named(require_choice("solver", name.removesuffix(IN_LOCKSTEP), SOLVERS)))
     module = import_module(f"{__name__}.{require_choice('solver', name, SOLVERS + OTHER_SOLVERS)}")
     descriptor: SolverDescriptor[Any] = module.DESCRIPTOR
     return descriptor

@@ -84,7 +84,10 @@ async def pipecg(
 
     while system.goes_on():
         own_sums = await update(step.alpha / spec.b_scale, step.alpha, step.beta)
-        if step.drift > _MAX_DRIFT and system.iteration >= replaced_at + _MIN_REPLACEMENT_GAP:
+        is_due = system.iteration >= replaced_at + _MIN_REPLACEMENT_GAP
+        if A.in_lockstep:  # all columns wait for a replacement, so they take theirs at the same iterations
+            is_due = system.iteration % _MIN_REPLACEMENT_GAP == 0
+        if step.drift > _MAX_DRIFT and is_due:
             await system.residual(r)
             step = await replace()
         else:

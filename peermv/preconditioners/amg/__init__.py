@@ -1,17 +1,19 @@
 """Algebraic multigrid by smoothed aggregation, built and applied on the peers."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.kernels.cost import NUMBA_LOAD_S, product_seconds
-from peermv.linalg import LocalOperator
+from peermv.kernels.cost import NUMBA_LOAD_S, product_seconds, vector_seconds
+from peermv.kernels.panels import pack, panel_width, unpack
+from peermv.linalg import LocalOperator, Processor
 from peermv.linalg.rank_matrix import RankMatrix
 from peermv.linalg.sparse_rows import MOST_ENTRIES, TooManyEntriesError
 from peermv.preconditioners.amg.balancing import balance_rows
-from peermv.preconditioners.amg.cycle import SmoothedLevel
+from peermv.preconditioners.amg.cycle import PANEL_SHARE, SmoothedLevel
 from peermv.preconditioners.amg.hierarchy import Hierarchy
 from peermv.preconditioners.amg.rescaling import rescale
 from peermv.preconditioners.amg.tentative import finest_modes
@@ -33,7 +35,15 @@ _MOST_GROWTH = 20  # of a product's entries over the finest level's
 class Multigrid(Preconditioner):
     """One V-cycle, for the matrix with its rows and its columns multiplied by factors, if there are any."""
 
-    def __init__(self, hierarchy: Hierarchy, row_factors: Array | None, column_factors: Array | None) -> None:
+    def __init__(
+        self,
+        hierarchy: Hierarchy,
+        row_factors: Array | None,
+        column_factors: Array | None,
+        processor: Processor,
+    ) -> None:
+        self._processor = processor
+        self._panels: Array | None = None  # of the right-hand sides and of the results
         self.hierarchy, self._row_factors, self._column_factors = hierarchy, row_factors, column_factors
         self.nbytes = sum(level.nbytes for level in hierarchy.levels) + np.asarray(hierarchy.drift).nbytes
         self.nbytes += sum(one.nbytes for one in (row_factors, column_factors) if one is not None)
@@ -43,6 +53,38 @@ class Multigrid(Preconditioner):
         await finest.solve(r if self._row_factors is None else self._row_factors * r, out, below)
         if self._column_factors is not None:
             out *= self._column_factors
+
+    async def apply_each(self, rs: Sequence[Array], outs: Sequence[Array]) -> None:
+        if len(rs) == 1:
+            await self.apply(rs[0], outs[0])
+            return
+        run, shape = self._processor.run, (2, len(rs[0]), panel_width(len(rs)))
+        finest, *below = self.hierarchy.levels
+        if self._panels is None:
+            await self._processor.run_slow(0.0, self._compile_for_panels, rs[0].dtype)
+        if self._panels is None or self._panels.shape != shape:
+            self.forget_columns()
+            self._panels = np.empty(shape, rs[0].dtype)
+        b, x = self._panels
+        copying_s = vector_seconds(b.size, 2, b.itemsize)
+        await run(copying_s, pack, rs, b)
+        if self._row_factors is not None:
+            await run(copying_s, np.multiply, b, self._row_factors[:, None], b)
+        await finest.solve(b, x, below)
+        if self._column_factors is not None:
+            await run(copying_s, np.multiply, x, self._column_factors[:, None], x)
+        await run(copying_s, unpack, x, outs)
+
+    def _compile_for_panels(self, dtype: np.dtype[Any]) -> None:
+        pack([np.empty(0, dtype)], none := np.empty((0, 1), dtype))
+        unpack(none, [np.empty(0, dtype)])
+        if isinstance(finest := self.hierarchy.levels[0], SmoothedLevel):
+            finest.compile(for_panels=True)
+
+    def forget_columns(self) -> None:
+        self._panels = None
+        for level in self.hierarchy.levels:
+            level.forget_columns()
 
     def facts(self) -> dict[str, Any]:
         sizes = self.hierarchy.sizes
@@ -75,7 +117,7 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     if isinstance(finest := hierarchy.levels[0], SmoothedLevel):
         await A.processor.run_slow(0.0, finest.compile)
     row_factors = [one for one in (turns, units, balance) if one is not None]
-    return Multigrid(hierarchy, reduce(np.multiply, row_factors) if row_factors else None, units)
+    return Multigrid(hierarchy, reduce(np.multiply, row_factors) if row_factors else None, units, A.processor)
 
 
 def _turn_rows(matrix: RankMatrix, symmetric: bool) -> Array | None:
@@ -109,6 +151,8 @@ DESCRIPTOR = PreconditionerDescriptor(
     exchanges=8,
     solvers=("fcg", "gmres", "bicgstab"),
     takes_modes=True,
+    column_vectors=5,
+    column_share=PANEL_SHARE,
     suits_indefinite=False,
     automatic=True,
 )

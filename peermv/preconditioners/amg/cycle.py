@@ -9,17 +9,12 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.kernels.cost import dense_seconds
 from peermv.linalg.rank_matrix import RankMatrix
+from peermv.preconditioners.amg import panel_smoother, smoother
 from peermv.preconditioners.amg.coarsening import Coarsening
-from peermv.preconditioners.amg.smoother import (
-    Splitting,
-    find_residual,
-    prolong,
-    restrict,
-    sweep_down,
-    sweep_up,
-)
+from peermv.preconditioners.amg.smoother import Splitting
 
 NULL_SHARE = 1e-13  # of the finest diagonal's weight: a smaller eigenvalue is the rounding of a zero
+PANEL_SHARE = 0.35  # of one vector's time, for each column of a panel
 
 
 class Level(ABC):
@@ -29,7 +24,10 @@ class Level(ABC):
 
     @abstractmethod
     async def solve(self, b: Array, out: Array, below: Sequence["Level"]) -> None:
-        """out ≈ A⁻¹ b. They are different arrays."""
+        """out ≈ A⁻¹ b. They are different arrays: vectors, or panels of one width."""
+
+    def forget_columns(self) -> None:  # noqa: B027
+        """Free what it keeps for panels."""
 
 
 class ElsewhereLevel(Level):
@@ -67,32 +65,40 @@ class SmoothedLevel(Level):
     ) -> None:
         self.splitting, self.coarsening = splitting, coarsening
         self._processor, self._halo = A.processor, A.halo
-        self._x, self._coarse = np.zeros(A.width, dtype), np.zeros(len(coarsening.column_ids), dtype)
-        self._coarse_b, self._coarse_x = np.zeros((2, coarsening.height), dtype)
-        vectors_bytes = self._x.nbytes + self._coarse.nbytes + 2 * self._coarse_b.nbytes
-        self.nbytes = splitting.nbytes + coarsening.nbytes + vectors_bytes
+        lengths = A.width, len(coarsening.column_ids), coarsening.height, coarsening.height
+        self._vectors = [np.zeros(length, dtype) for length in lengths]
+        self._panels: list[Array] = []  # like those
+        self.nbytes = splitting.nbytes + coarsening.nbytes + sum(one.nbytes for one in self._vectors)
         self._sweep_s = A.seconds(0.8)
         self._transfer_s = self._sweep_s * len(coarsening.restrictor.values) / max(1, len(A.rows.values))
 
-    def compile(self) -> None:
-        none, (starts, columns, values) = self._x[:0], self.splitting.lower
+    def compile(self, *, for_panels: bool = False) -> None:
+        none, (starts, columns, values) = self._vectors[0][:0], self.splitting.lower
+        kernels, none = (panel_smoother, none.reshape(0, 1)) if for_panels else (smoother, none)
         rows, inverse = (starts[:1], columns, values), self.splitting.inverse[:0]
-        sweep_down(*rows, inverse, none, none)
-        find_residual(*rows, inverse, none, none)
-        restrict(*rows, none, none)
-        prolong(*rows, *rows, none, none)
-        sweep_up(*rows, *rows, inverse, none, none, none)
+        kernels.sweep_down(*rows, inverse, none, none)
+        kernels.find_residual(*rows, inverse, none, none)
+        kernels.restrict(*rows, none, none)
+        kernels.prolong(*rows, *rows, none, none)
+        kernels.sweep_up(*rows, *rows, inverse, none, none, none)
+
+    def forget_columns(self) -> None:
+        self._panels = []
 
     async def solve(self, b: Array, out: Array, below: Sequence["Level"]) -> None:
-        run, splitting, coarsening, x = self._processor.run, self.splitting, self.coarsening, self._x
-        await run(self._sweep_s, sweep_down, *splitting.lower, splitting.inverse, b, x)
+        run, splitting, coarsening = self._processor.run, self.splitting, self.coarsening
+        if b.ndim == 2 and not (self._panels and self._panels[0].shape[1] == b.shape[1]):
+            self._panels = [np.zeros((len(one), b.shape[1]), one.dtype) for one in self._vectors]
+        kernels, share = (smoother, 1.0) if b.ndim == 1 else (panel_smoother, PANEL_SHARE * b.shape[1])
+        x, coarse, coarse_b, coarse_x = self._vectors if b.ndim == 1 else self._panels
+        sweep_s, transfer_s = share * self._sweep_s, share * self._transfer_s
+        lower, upper, inverse = splitting.lower, splitting.upper, splitting.inverse
+        await run(sweep_s, kernels.sweep_down, *lower, inverse, b, x)
         await self._halo.fetch(x, x)
-        await run(self._sweep_s, find_residual, *splitting.upper, splitting.inverse, x, out)
-        await run(self._transfer_s, restrict, *coarsening.restrictor, out, self._coarse)
-        await coarsening.transfer.add_back(self._coarse, self._coarse_b)
-        await below[0].solve(self._coarse_b, self._coarse_x, below[1:])
-        await coarsening.transfer.fetch(self._coarse_x, self._coarse)
-        await run(self._transfer_s, prolong, *coarsening.prolongator, *coarsening.ghost_rows, self._coarse, x)
-        await run(
-            1.5 * self._sweep_s, sweep_up, *splitting.lower, *splitting.upper, splitting.inverse, b, x, out
-        )
+        await run(sweep_s, kernels.find_residual, *upper, inverse, x, out)
+        await run(transfer_s, kernels.restrict, *coarsening.restrictor, out, coarse)
+        await coarsening.transfer.add_back(coarse, coarse_b)
+        await below[0].solve(coarse_b, coarse_x, below[1:])
+        await coarsening.transfer.fetch(coarse_x, coarse)
+        await run(transfer_s, kernels.prolong, *coarsening.prolongator, *coarsening.ghost_rows, coarse, x)
+        await run(1.5 * sweep_s, kernels.sweep_up, *lower, *upper, inverse, b, x, out)

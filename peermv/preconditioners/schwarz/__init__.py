@@ -180,5 +180,12 @@ def forecast(shape: FragmentShape) -> Forecast:
 
 
 DESCRIPTOR = PreconditionerDescriptor(
-    "schwarz", build, forecast, solvers=("gmres",), takes_modes=True, automatic=True
+    "schwarz",
+    build,
+    forecast,
+    solvers=("gmres",),
+    takes_modes=True,
+    fetches=True,
+    column_vectors=4,
+    automatic=True,
 )

@@ -58,7 +58,7 @@ class CoarseProblem:
 
     def restricted(self, joined: Array) -> Array:
         """Pᴴ r, from what each peer's `restrictor` made of its part of r."""
-        total = np.zeros(self.size, joined.dtype)
+        total = np.zeros((self.size, *joined.shape[1:]), joined.dtype)
         np.add.at(total, self.everyones_columns, joined)
         return total
 

@@ -43,7 +43,7 @@ class Borrowing:
         sends = [(rank, borrowed[place]) for rank, place in self._places.items()]
         arrived = await self._exchange(sends, self._lends)
         for rank, rows in self._lends.items():  # in a fixed order, for the same bits
-            own[rows] += arrived[rank]
+            own[rows] += arrived[rank].reshape(-1, *own.shape[1:])
 
     async def stacked_rows(self, own: Csr) -> Csr:
         """`own`, and below it the borrowed rows of a matrix whose columns all peers number alike."""

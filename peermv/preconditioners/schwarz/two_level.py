@@ -1,5 +1,6 @@
 """Applying the subdomains' factors and the coarse problem together."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,21 +37,35 @@ class Schwarz(FetchingPreconditioner):
         self.imprint: Array = np.empty(0)  # of the values for which the coarse space was made
 
     async def fetch(self, r: Array) -> Array:
-        """r on the overlap, and then Pᴴ r."""
+        """r on the overlap, and then Pᴴ r. It may be a block."""
         A, coarse = self._A, self.coarse
         if coarse is None:
             return await self._overlap.entries(r)
         joining = A.communicator.start_joining(coarse.restrictor @ r)
         borrowed = await self._overlap.entries(r)
-        return np.concatenate(
-            [borrowed, coarse.restricted(await A.processor.waiting("wait for a sum", joining))]
-        )
+        joined = await A.processor.waiting("wait for a sum", joining)
+        return np.concatenate([borrowed, coarse.restricted(joined.reshape(-1, *r.shape[1:]))])
+
+    async def fetch_each(self, rs: Sequence[Array]) -> list[Array]:
+        return list((await self.fetch(np.stack(rs, axis=1))).T.copy())
 
     async def apply_fetched(self, r: Array, fetched: Array, out: Array) -> None:
         solution = await self._A.processor.run(self._cost_s, self._solve, r, fetched)
         out[:] = solution[: len(r)]
         if self._symmetric:
             await self._overlap.give_back(solution[len(r) :], out)
+
+    async def apply_fetched_each(
+        self, rs: Sequence[Array], fetched: Sequence[Array], outs: Sequence[Array]
+    ) -> None:
+        run, height = self._A.processor.run, len(rs[0])
+        solutions = [await run(self._cost_s, self._solve, *own) for own in zip(rs, fetched, strict=True)]
+        if self._symmetric:
+            block = np.stack(solutions, axis=1)
+            await self._overlap.give_back(block[height:], block)
+            solutions = list(block.T)
+        for out, solution in zip(outs, solutions, strict=True):
+            out[:] = solution[:height]
 
     @np.errstate(all="ignore")
     def _solve(self, r: Array, fetched: Array) -> Array:
