@@ -39,6 +39,7 @@ class RunOrder:
     reordering: Reordering | None = None  # the same one for each version of the matrix's values
     row_sums: str = ""  # an input that is A times ones, which the workers make themselves
     has_fallback: bool = False  # then it raises `CrowdedOutError`, rather than wait for others' memory
+    is_divisible: bool = False  # the driver can order smaller runs, so this one must leave some room over
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,4 @@ class Outcome:
     iterations: int  # made in this run, redone ones included
     residual: float  # the solver's last estimate
     abandoned: bool = False  # no peer with room is left, and `state` is the last checkpoint
+    lacks_room: bool = False  # it was abandoned, but there are peers, on which a smaller run might fit

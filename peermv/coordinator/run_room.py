@@ -138,7 +138,8 @@ def _fitted(
         ]
         shares = needed / spare
         tightest, smaller = int(shares.argmax()), solver.smaller(spec)
-        if shares[tightest] <= (1 if smaller is None else 0.5 if spec.form == Form.GENERAL else 0.8):
+        can_shrink = smaller is not None or order.is_divisible
+        if shares[tightest] <= (1 if not can_shrink else 0.5 if spec.form == Form.GENERAL else 0.8):
             return spec, needed
         if smaller is None:
             raise NoRoomError(

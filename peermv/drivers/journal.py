@@ -23,7 +23,7 @@ from peermv.scratch import stretches
 from peermv.solvers.linear import LinearSpec
 from peermv.solvers.state import ANSWER, SavedState, State
 
-_LIMITS = ("last_iteration", "patience", "allowance")  # they follow the peers, and leave a state as it is
+_LIMITS = ("last_iteration", "patience", "allowance", "limits")  # they follow the peers, not the state
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class JournaledRunner(JobRunner):
             outcome = await super().iterate(order, start)
         finally:
             self._current = None
+        if outcome.lacks_room and order.is_divisible:
+            return replace(outcome, iterations=outcome.iterations + skipped)
         if outcome.abandoned:
             raise NoPeersError(outcome.ending)
         outcome = replace(outcome, iterations=outcome.iterations + skipped)

@@ -2,6 +2,7 @@
 
 A few huge rows, such as a penalty method makes, dominate both ‖b − A x‖ and ‖b‖. So an x that meets `rtol` in
 those norms must also meet it with each row divided by its size, as far as rounding allows.
+`atol` bounds ‖b − A x‖ itself, which no row can dominate, so meeting it is always enough.
 """
 
 import math
@@ -16,6 +17,7 @@ from peermv.solvers.linear import SOLVED_ROW, row_weights
 
 ALIKE_WITHIN = 2  # rows whose sizes differ by less need no scaling
 _ROUNDING = 2 * EPSILON  # of |A| |x|
+_LOOSEST = 1e300  # of the tolerances, which must be finite
 _LARGEST_ROUNDING = 1e-4  # only a huge and useless x has more
 
 
@@ -42,26 +44,32 @@ class Candidate:
 class ResidualCheck:
     """For one right-hand side. Norms are of vectors times `unit`, which keeps their squares in range."""
 
-    def __init__(self, summary: MatrixSummary, b: Array, rtol: float) -> None:
-        self._summary, self._rtol = summary, rtol
+    def __init__(self, summary: MatrixSummary, b: Array, rtol: float, atol: float = 0.0) -> None:
+        self._summary = summary
         self.b, self.unit = b, 1 / power_of_two(max(each_stretch(largest_part, b)))
         self.b_norm = self.weighted_b_norm = self._norm(b)
-        self.least_row = summary.least_row if summary.row_spread > ALIKE_WITHIN else 0.0
+        self._enough = min(atol * self.unit / self.b_norm, _LOOSEST) if self.b_norm else 0.0  # atol ÷ ‖b‖
+        self.rtol = max(rtol, self._enough)
+        needs_scaling = summary.row_spread > ALIKE_WITHIN and self._enough <= rtol
+        self.least_row = summary.least_row if needs_scaling else 0.0
         if self.least_row:
             self.weighted_b_norm = self._weighted_norm(b)
         residual = 1.0 if self.b_norm else 0.0
-        self.zero = Candidate(summary.scratch.zeros(len(b), b.dtype), residual, residual, residual <= rtol)
+        self.zero = Candidate(
+            summary.scratch.zeros(len(b), b.dtype), residual, residual, residual <= self.rtol
+        )
 
     @np.errstate(all="ignore")
-    def assess(self, x: Array) -> Candidate:
-        r = self._summary.product(x)
+    def assess(self, x: Array, product: Array | None = None) -> Candidate:
+        """It overwrites `product`, which is A x if that is at hand."""
+        r = self._summary.product(x) if product is None else product
         for rows in stretches(len(r)):
             r[rows] -= self.b[rows]
         residual = _finite(self._norm(r) / self.b_norm)
-        if residual > self._rtol or not self.least_row or not self.weighted_b_norm:
-            return Candidate(x, residual, residual, residual <= self._rtol)
+        if residual > self.rtol or residual < self._enough or not self.least_row or not self.weighted_b_norm:
+            return Candidate(x, residual, residual, residual <= self.rtol)
         error = _finite(self._weighted_norm(r) / self.weighted_b_norm)
-        if error <= self._rtol or (error <= _LARGEST_ROUNDING and error <= self._rounding(x, scaled=True)):
+        if error <= self.rtol or (error <= _LARGEST_ROUNDING and error <= self._rounding(x, scaled=True)):
             return Candidate(x, residual, error, converged=True, is_scaled=True)
         unsolved = self.unit * max(each_stretch(_largest_unsolved, r, self.b))
         return Candidate(x, residual, error, False, True, 1 / max(unsolved, 1e-150))

@@ -1,6 +1,7 @@
 """Exact factors of the whole matrix, on the peer with the most room. A use is one gather and one scatter."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,19 +42,35 @@ class WholeFactors(Preconditioner):
         self.nbytes = factors.nbytes + _VECTORS * 16 * self._size if factors else 0
 
     async def apply(self, r: Array, out: Array) -> None:
+        await self.apply_each([r], [out])
+
+    async def apply_each(self, rs: Sequence[Array], outs: Sequence[Array]) -> None:
         exchange, waiting = self._communicator.start_exchange, self._processor.waiting
+        count, holder, ids = len(rs), self._holder, self._ids
         if self._factors is None:
-            await exchange([(self._holder, r.copy())], ())
-            out[:] = (await waiting("wait for the factors", exchange((), [self._holder])))[self._holder]
-            return
-        others = [rank for rank in self._ids if rank != self._holder]
-        whole_r, whole = np.empty((2, self._size), r.dtype)
-        whole_r[self._ids[self._holder]] = r
-        for rank, piece in (await waiting("wait for halos", exchange((), others))).items():
-            whole_r[self._ids[rank]] = piece
-        await self._processor.run(self._factors.cost_s, self._factors.solve, whole_r, whole)
-        await exchange([(rank, whole[self._ids[rank]]) for rank in others], ())
-        out[:] = whole[self._ids[self._holder]]
+            await exchange([(holder, np.concatenate(rs))], ())
+            own = (await waiting("wait for the factors", exchange((), [holder])))[holder].reshape(count, -1)
+        else:
+            others = [rank for rank in ids if rank != holder]
+            pieces = await waiting("wait for halos", exchange((), others))
+            parts = {rank: piece.reshape(count, -1) for rank, piece in pieces.items()} | {holder: rs}
+            results = {rank: np.empty((count, len(ids[rank])), rs[0].dtype) for rank in ids}
+            await self._processor.run(count * self._factors.cost_s, self._solve_each, parts, results)
+            await exchange([(rank, results[rank]) for rank in others], ())
+            own = results[holder]
+        for out, result in zip(outs, own, strict=True):
+            out[:] = result
+
+    def _solve_each(self, parts: dict[int, Any], results: dict[int, Array]) -> None:
+        """Both have each rank's rows of each vector."""
+        assert self._factors is not None
+        whole_r, whole = np.empty((2, self._size), results[self._holder].dtype)
+        for column in range(len(results[self._holder])):
+            for rank, ids in self._ids.items():
+                whole_r[ids] = parts[rank][column]
+            self._factors.solve(whole_r, whole)
+            for rank, ids in self._ids.items():
+                results[rank][column] = whole[ids]
 
     def facts(self) -> dict[str, Any]:
         return {"factor_entries": self._entries}
