@@ -1,7 +1,7 @@
 """The time of 16 random right-hand sides in one call, over that of one.
 
-Run `python benchmarks/right_hand_sides.py [simulated] [emulated] [local]`. Each solve is the first on a freshly
-distributed matrix, so both build their preconditioner. The local race also times a second solve, which has it.
+Run `python benchmarks/right_hand_sides.py [simulated] [emulated] [local]`. Each solve is the first on a
+freshly distributed matrix, so both build their preconditioner. The local race also times a second solve.
 """
 
 import sys

@@ -107,6 +107,7 @@ class DistributedMatrix(CheckedOperator):
         x0: Any = None,
         callback: Callback | None = None,
         *,
+        atol: float = 0.0,
         modes: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         out: str | os.PathLike[str] | None = None,
@@ -115,11 +116,13 @@ class DistributedMatrix(CheckedOperator):
 
         Args:
             b: A vector, a block of columns, or the name of a file that holds them. So are `x0` and `modes`.
+                Columns move together, and each stops by its own residual.
             solver, preconditioner: Names, or "auto" to choose by predicted time and to fall back on others.
             rtol: Stop when ‖b − A x‖ ≤ rtol ‖b‖, also with each row scaled to its own size.
             maxiter: The most iterations for each column. By default ten times the rows, and at least 10,000.
             x0: Where to start. By default at this problem's checkpoint, or at zero.
             callback: Is called with each iteration and its residual.
+            atol: Stop when ‖b − A x‖ ≤ atol, too.
             modes: For multigrid: vectors that A nearly annihilates, such as rigid-body motions, as columns.
             checkpoint: A file that keeps the current x. Another problem's unfinished one is refused.
             out: A file to write x to. If it is a .npy, the result's x maps it, read-only.
@@ -136,7 +139,7 @@ class DistributedMatrix(CheckedOperator):
         if file is not None and x0 is None:
             x0 = file.saved_start()
         options: dict[str, Any] = {"solver": solver, "preconditioner": preconditioner, "rtol": rtol, "x0": x0}
-        options |= {"maxiter": maxiter, "modes": modes, "checkpoint": file}
+        options |= {"atol": atol, "maxiter": maxiter, "modes": modes, "checkpoint": file}
         with removing_drafts_on_signals():
             result = self._perform("solve", lambda: solve(JobRunner(self._job), b, **options), callback)
         if file is not None:

@@ -170,12 +170,11 @@ class Supervisor:
             with self._pool.delivery.expecting_long_steps() if is_own else nullcontext():
                 return await deployment.persist(attempt)
         except (NoPeersError, NoRoomError) as error:
-            made = progress.made - made_before
-            if isinstance(error, NoRoomError) and not made:
+            made, lacks_room = progress.made - made_before, isinstance(error, NoRoomError)
+            if lacks_room and not made:
                 raise
-            return Outcome(
-                State.of(self._snapshot.whole), str(error), made, progress.residual, abandoned=True
-            )
+            last = State.of(self._snapshot.whole)
+            return Outcome(last, str(error), made, progress.residual, abandoned=True, lacks_room=lacks_room)
         finally:
             kept = self._snapshot.iteration - first_iteration
             self._metrics.redone_iterations += max(0, progress.made - made_before - kept)
@@ -312,9 +311,9 @@ class Supervisor:
         is_kept = stretch.order.keep_x is not None
         gap = CheckpointGap(network, len(stretch.portions), is_shared, stretch.loss_every_s, is_kept)
         self._rebalancer.restart_window()
-        asked_s = started_s
+        asked_s, width = started_s, solver_named(stretch.order.solver).workspace(stretch.order.spec).width
         while True:
-            size_bytes = max(self._snapshot.size_bytes, 2 * 8 * rows)
+            size_bytes = max(self._snapshot.size_bytes, 2 * 8 * rows * width)
             gap_s = self._interval_s or gap.seconds(size_bytes, asked_s - started_s)
             await asyncio.sleep(asked_s + gap_s - self._clock())
             asked_s = self._clock()

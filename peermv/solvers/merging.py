@@ -12,7 +12,7 @@ from peermv.preconditioners.descriptor import FetchingPreconditioner, Form, Prec
 from peermv.solvers.requests import Request
 
 
-class _Call(Request):
+class _ColumnUse(Request):
     """One column's `arguments`, for a function that takes a sequence in place of each."""
 
     def __init__(self, function: Callable[..., Awaitable[Any]], *arguments: Array) -> None:
@@ -70,7 +70,7 @@ class MergingOperator(Operator):
         return _OwnSum(self._unstarted[values.dtype], values)
 
     async def _multiply(self, x: Array, out: Array) -> None:
-        await (_Call(self._A.multiply_each, x, out) if x.ndim == 1 else self._A.multiply(x, out))
+        await (_ColumnUse(self._A.multiply_each, x, out) if x.ndim == 1 else self._A.multiply(x, out))
 
     async def _multiply_adjoint(self, y: Array, out: Array) -> None:
         await self._A.multiply_adjoint(y, out)
@@ -80,9 +80,9 @@ class MergingOperator(Operator):
         for merged in self._unstarted.values():
             merged.pending = self._A.start_sum(np.concatenate(merged.terms))
         self._unstarted = {}
-        uses: dict[Callable[..., Awaitable[Any]], list[_Call]] = {}
+        uses: dict[Callable[..., Awaitable[Any]], list[_ColumnUse]] = {}
         for request in requests:
-            if isinstance(request, _Call):
+            if isinstance(request, _ColumnUse):
                 uses.setdefault(request.function, []).append(request)
         for function, alike in uses.items():
             results = await function(*zip(*(use.arguments for use in alike), strict=True))
@@ -101,7 +101,7 @@ class _MergingPreconditioner(Preconditioner):
         self._M = M
 
     async def apply(self, r: Array, out: Array) -> None:
-        await _Call(self._M.apply_each, r, out)
+        await _ColumnUse(self._M.apply_each, r, out)
 
 
 class _MergingFetcher(FetchingPreconditioner):
@@ -111,11 +111,11 @@ class _MergingFetcher(FetchingPreconditioner):
         self._M, self.kept_fetches = M, M.kept_fetches
 
     async def fetch(self, r: Array) -> Array:
-        fetched: Array = await _Call(self._M.fetch_each, r)
+        fetched: Array = await _ColumnUse(self._M.fetch_each, r)
         return fetched
 
     async def apply_fetched(self, r: Array, fetched: Array, out: Array) -> None:
-        await _Call(self._M.apply_fetched_each, r, fetched, out)
+        await _ColumnUse(self._M.apply_fetched_each, r, fetched, out)
 
 
 def merging(M: Preconditioner) -> Preconditioner:

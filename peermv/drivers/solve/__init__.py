@@ -66,7 +66,7 @@ async def solve(
     modes: Any = None,
     checkpoint: CheckpointFile | None = None,
 ) -> SolveResult:
-    """A column stops when its residual meets `rtol` or `atol`, or after `maxiter` iterations of all attempts."""
+    """A column stops once it meets `rtol` or `atol`, or after `maxiter` iterations of all its attempts."""
     rows, scratch = require_square(runner.summary, "A solve"), runner.summary.scratch
     solver = require_choice("solver", solver, (AUTO, *SOLVERS))
     preconditioner = require_choice("preconditioner", preconditioner, (AUTO, *PRECONDITIONERS))
