@@ -21,7 +21,8 @@ def detach(
     job: JobFlags, kind: str, A: Any, products: int, notes: dict[str, Any] | None = None, /, **arguments: Any
 ) -> None:
     """Submit the job and print its id. A simulated network ends with the command, which so waits for it."""
-    arguments |= {name: getattr(job, name) for name in ("method", "format", "exchange", "seed")}
+    as_given = "method", "format", "exchange", "seed", "patience", "checkpoint_interval"
+    arguments |= {name: getattr(job, name) for name in as_given}
     arguments |= {"fragments": fragment_count(job.fragments), "products": max(products, 1)}
     inputs = roles_by_digest((use.role, use.path) for use in job.inputs)
     # What a user's own method prints must not spoil the id.

@@ -112,6 +112,12 @@ class JobFlags:
         ),
         Reads(fault_files),
     ] = None
+    patience: Annotated[
+        str, Option(metavar="TIME|auto", help="How long a peer may be silent before its work moves.")
+    ] = "auto"
+    checkpoint_interval: Annotated[
+        str, Option(metavar="TIME|auto|none", help="The time between checkpoints of the solver's state.")
+    ] = "auto"
     per_peer: Annotated[bool, Option("--per-peer", help="Also print each peer's time and traffic.")] = False
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Write a timeline that Perfetto opens."), Writes()

@@ -17,6 +17,7 @@ from peermv.cli.guard import named_files
 from peermv.cli.invitation import print_invitation
 from peermv.cli.options import JobFlags, fragment_count, seconds
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, stage_bars
+from peermv.coordinator.options import checked_checkpoint_interval, checked_patience
 from peermv.errors import InputError, require_choice
 from peermv.heap import share_one_heap
 from peermv.links import format_bytes, format_seconds, parse_network
@@ -63,6 +64,8 @@ def _check_options(job: JobFlags, *vector_files: str | Path | None) -> None:
     require_choice("format", job.format, ("auto", *FORMATS))
     require_choice("exchange", job.exchange, EXCHANGES)
     fragment_count(job.fragments)
+    checked_patience(job.patience)
+    checked_checkpoint_interval(job.checkpoint_interval)
     if job.network:
         parse_network(job.network)
     if job.out:
@@ -132,6 +135,8 @@ def distributed(
                 seed=job.seed,
                 solving=solving,
                 preconditioner=preconditioner,
+                patience=job.patience,
+                checkpoint_interval=job.checkpoint_interval,
                 trace=job.trace is not None,
                 progress=on_stage,
             )
@@ -207,7 +212,11 @@ def _summary(report: Mapping[str, Any]) -> dict[str, object]:
         "time": format_seconds(report["seconds"]) + simulated,
         "sent": format_bytes(report["bytes_sent"]),
     }
+    if report.get("delays"):
+        lines["delays"] = report["delays"]
     lines |= {name: report[name] for name in ("recoveries", "rebalances") if report[name]}
+    if report.get("redone_iterations"):  # an older peer's stored report lacks it
+        lines["redone iterations"] = report["redone_iterations"]
     if report["peers_at_end"] != report["peers"]:
         lines["peers at the end"] = report["peers_at_end"]
     names = ("solver", "preconditioner", "iterations", "residual", "converged")

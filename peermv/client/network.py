@@ -17,7 +17,7 @@ from peermv.client.detached import DetachedJob
 from peermv.client.input_files import roles_by_digest
 from peermv.client.matrix import DistributedMatrix
 from peermv.client.submission import Order, submit_detached
-from peermv.coordinator.options import JobOptions, Setting
+from peermv.coordinator.options import JobOptions, Setting, checked_checkpoint_interval, checked_patience
 from peermv.drivers.kinds import KINDS
 from peermv.errors import InputError, require_choice
 from peermv.matrices import source_of
@@ -28,7 +28,16 @@ from peermv.peer.job_control import job_report, list_jobs
 from peermv.peer.node import Node
 from peermv.preconditioners import PRECONDITIONERS
 
-_OF_DISTRIBUTE = ("method", "format", "products", "fragments", "exchange", "seed")
+_OF_DISTRIBUTE = (
+    "method",
+    "format",
+    "products",
+    "fragments",
+    "exchange",
+    "seed",
+    "patience",
+    "checkpoint_interval",
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,8 @@ class Network:
         seed: int = 0,
         solving: bool = True,
         preconditioner: str = "auto",
+        patience: float | str = "auto",
+        checkpoint_interval: float | str | None = "auto",
         trace: bool = False,
         progress: Callable[[str, float], object] | None = None,
     ) -> DistributedMatrix:
@@ -109,13 +120,18 @@ class Network:
             seed: Of the method, and of the solvers' random starts.
             solving: Whether the products may be a linear solver's.
             preconditioner: The one that solves will name. A better cut saves iterations only under some.
+            patience: How long a peer may be silent before its work moves: seconds, or a time such as "5s".
+            checkpoint_interval: The same for the time between checkpoints, or "none" or None for none.
             trace: Keep a timeline for `D.save_trace`.
             progress: Is called with "Reading", "Uploading" or "Building", and the share that is done.
 
         >>> D = net.distribute(A, products=10_000)
         """
         options = _checked(
-            JobOptions(method, format, exchange, products, fragments, seed, solving, preconditioner, trace)
+            JobOptions(
+                *(method, format, exchange, products, fragments, seed, solving, preconditioner, trace),
+                *(patience, checked_checkpoint_interval(checkpoint_interval)),
+            )
         )
         if progress is not None and not callable(progress):
             raise InputError("progress must be a function that takes a stage's name and a share.")
@@ -146,7 +162,7 @@ class Network:
             kind: "solve", "eigen", "pagerank", "run", or "multiply" with `x` and `power`.
             A: All that `distribute` takes, but for blocks on Dask.
             arguments: Those of that call on a distributed matrix, by name. `method`, `format`, `products`,
-                `fragments`, `exchange` and `seed` go to `distribute`.
+                `fragments`, `exchange`, `seed`, `patience` and `checkpoint_interval` go to `distribute`.
 
         >>> job_id = net.submit("solve", A, b=b, rtol=1e-10).id
         """
@@ -205,6 +221,8 @@ def _checked(options: JobOptions) -> JobOptions:
         products=whole_number("products", options.products, least=1),
         seed=whole_number("seed", options.seed),
         preconditioner=require_choice("preconditioner", options.preconditioner, (AUTO, *PRECONDITIONERS)),
+        patience=checked_patience(options.patience),
+        checkpoint_interval=checked_checkpoint_interval(options.checkpoint_interval),
     )
 
 

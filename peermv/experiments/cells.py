@@ -26,6 +26,8 @@ class Cell(NamedTuple):
     preconditioner: str
     format: str
     faults: str
+    patience: str = ""
+    checkpoint_interval: str = ""
 
     def level(self, axis: str) -> Level:
         return self[AXES.index(axis)]
@@ -41,7 +43,8 @@ class Cell(NamedTuple):
 AXES = Cell._fields
 
 # The key that lists each axis's levels in a settings file.
-AXIS_KEYS = {axis: f"{axis}s" for axis in AXES} | {"matrix": "matrices", "peers": "peers", "faults": "faults"}
+AXIS_KEYS = {axis: f"{axis}s" for axis in AXES} | {"matrix": "matrices"}
+AXIS_KEYS |= {axis: axis for axis in ("peers", "faults", "patience", "checkpoint_interval")}
 
 OK = "ok"
 UNCONVERGED = "not converged"

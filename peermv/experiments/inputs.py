@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from peermv.choices import METHODS
+from peermv.coordinator.options import checked_checkpoint_interval, checked_patience
 from peermv.errors import InputError
 from peermv.experiments.folder import file_digest
 from peermv.experiments.own_solver import OwnSolver, share_parameters
@@ -127,6 +128,14 @@ def find_faults(text: str, folder: Path) -> Input:
     faults = parse_faults(text, folder)
     trace = faults.trace and (faults.trace.sessions, sorted(faults.trace.first_lines))  # wherever its file is
     return Input(text, faults, _digest_value([replace(faults, trace=None), trace]))
+
+
+def find_patience(text: str, _: Path) -> Input:
+    return Input(text, patience := checked_patience(text), str(patience))
+
+
+def find_checkpoint_interval(text: str, _: Path) -> Input:
+    return Input(text, interval := checked_checkpoint_interval(text), str(interval))
 
 
 def _beside(folder: Path, text: str) -> Path:

@@ -14,6 +14,7 @@ from peermv.arrays import Array, Csr
 from peermv.errors import Error
 from peermv.experiments.cells import FAILED, OK, UNCONVERGED, Cell, CellOutcome
 from peermv.experiments.inputs import Input
+from peermv.experiments.measures import byte_measures
 from peermv.experiments.own_solver import OwnSolver
 from peermv.experiments.sweep import Sweep
 from peermv.matrices import load, load_graph, open_graph
@@ -191,9 +192,12 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
             seed=cell.seed,
             solving=sweep.job == "solve",
             preconditioner="none" if is_own else cell.preconditioner or "auto",
+            patience=sweep.input(cell, "patience").value or "auto",
+            checkpoint_interval=sweep.input(cell, "checkpoint_interval").value or "auto",
         )
         verdict = _compute(sweep, cell, A, D)
         report, cut = D.report() | verdict, D.partition
+    report |= byte_measures(report["bytes_by_kind"])
     measures = {name: report[name] for name in sweep.measures if report.get(name) is not None}
     chosen = {
         name: report[name] for name in ("method", "solver", "preconditioner", "format") if name in report

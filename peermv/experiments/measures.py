@@ -1,6 +1,7 @@
 """What a cell can measure, and how measures and methods are explained to a reader."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from peermv.links import format_bytes, format_seconds
@@ -53,11 +54,48 @@ MEASURES = {
     "seconds": Quantity("Time after set-up", "seconds", "The computation, with its messages."),
     "total_seconds": Quantity("Total time, set-up included", "seconds", "Set-up and the computation."),
     "bytes_sent": Quantity("Data sent after set-up", "bytes", "By all peers, during the computation."),
+    "halo_bytes": Quantity(
+        "Data in halos", "bytes", "What neighbours swap, in products and preconditioners."
+    ),
+    "sum_bytes": Quantity("Data in sums", "bytes", "The parts and totals of sums over all peers."),
+    "checkpoint_bytes": Quantity(
+        "Data in checkpoints", "bytes", "The solver's state, saved on the submitter."
+    ),
+    "fragment_bytes": Quantity("Data in moved fragments", "bytes", "Rows that are sent again after set-up."),
+    "vector_bytes": Quantity(
+        "Data in inputs and results", "bytes", "Vectors to and from the submitter, again after each loss."
+    ),
+    "other_bytes": Quantity("Data in other messages", "bytes", "Progress, halo plans and control."),
+    "delays": Quantity(
+        "Delays", "count", "The longest chain of messages that wait on each other. Each costs one latency."
+    ),
+    "preconditioner_seconds": Quantity(
+        "Time to build the preconditioner", "seconds", "A part of the time after set-up. Rebuilds count."
+    ),
+    "peers_at_end": Quantity("Peers at the end", "count", "How many held fragments when the job ended."),
+    "redone_iterations": Quantity("Redone iterations", "count", "Those lost by going back to a checkpoint."),
     "recoveries": Quantity("Recoveries", "count", "How often the job recovered from lost peers."),
     "iterations": Quantity("Iterations", "count", "Redone ones included."),
     "iteration_seconds": Quantity("Time per iteration", "seconds", "Time after set-up ÷ iterations."),
     "residual": Quantity("Relative residual", "number", "The true ‖b − Ax‖ ÷ ‖b‖ of the answer."),
 }
+
+# The kinds of message in each measure of bytes. The last takes the rest.
+_KINDS = {
+    "halo_bytes": ("halo",),
+    "sum_bytes": ("sum",),
+    "checkpoint_bytes": ("checkpoint", "save"),
+    "fragment_bytes": ("fragment", "rows", "values"),
+    "vector_bytes": ("run", "result", "x", "y", "precondition"),
+}
+BYTE_MEASURES = (*_KINDS, "other_bytes")
+
+
+def byte_measures(bytes_by_kind: Mapping[str, int]) -> dict[str, int]:
+    """They add up to `bytes_sent`."""
+    sizes = [sum(bytes_by_kind.get(kind, 0) for kind in kinds) for kinds in _KINDS.values()]
+    return dict(zip(BYTE_MEASURES, [*sizes, sum(bytes_by_kind.values()) - sum(sizes)], strict=True))
+
 
 METHOD_IDEAS = {
     "fsnr": "From the paper. Equally many consecutive rows in each fragment.",

@@ -16,6 +16,8 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seed = Annotated[int, Meta(ge=0, lt=2**31)]
 Words = str | list[str]
 Named = str | list[str] | dict[str, str]  # a table gives each one the name that figures show
+Time = str | int | float  # a bare number is seconds
+Times = Time | list[Time] | dict[str, Time]
 
 
 class FigureSettings(msgspec.Struct):
@@ -48,6 +50,8 @@ class Settings(msgspec.Struct, omit_defaults=True):
     preconditioners: Words | None = None
     formats: Words | None = None
     faults: Named | None = None
+    patience: Times | None = None
+    checkpoint_interval: Times | None = None
 
     fragments: Count | str | None = None
     products: Count | None = None

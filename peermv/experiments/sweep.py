@@ -14,8 +14,9 @@ from peermv.experiments import inputs
 from peermv.experiments.cells import AXES, AXIS_KEYS, Cell, Level
 from peermv.experiments.charts import Chart, plan_chart
 from peermv.experiments.inputs import Input
+from peermv.experiments.measures import BYTE_MEASURES
 from peermv.experiments.own_solver import APPLIES_AT, WHY_NOT, OwnSolver
-from peermv.experiments.settings import FigureSettings, Named, Settings
+from peermv.experiments.settings import FigureSettings, Named, Settings, Time
 from peermv.links import parse_seconds
 from peermv.links.toml_file import unknown_name
 from peermv.preconditioners import PRECONDITIONERS
@@ -40,11 +41,12 @@ class JobKind(NamedTuple):
     measures: tuple[str, ...]  # the first ones are the headline
 
 
-_ON_PEERS = ("world", "exchange", "format", "faults")
+_ON_PEERS = ("world", "exchange", "format", "faults", "patience", "checkpoint_interval")
 _PLACEMENT = ("fragments", "products")
 _TIMES = ("total_seconds", "seconds", "bytes_sent", "setup_seconds")
-_STEPS = ("iterations", "iteration_seconds")
-_CUT = ("recoveries", "rimf", "volume", "fragments", "rows", "nnz")
+_STEPS = ("iterations", "iteration_seconds", "preconditioner_seconds")
+_OF_PEERS = (*BYTE_MEASURES, "delays", "recoveries", "redone_iterations", "peers_at_end")
+_CUT = (*_OF_PEERS, "rimf", "volume", "fragments", "rows", "nnz")
 _BALANCE = ("partition_seconds", "overload", "max_load", "aimf", "rows", "nnz")
 _TRAFFIC = ("volume", "messages", "predicted_product_seconds")
 JOBS = {
@@ -137,6 +139,8 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
         "solver": inputs.find_solver,
         "network": inputs.find_network,
         "faults": inputs.find_faults,
+        "patience": inputs.find_patience,
+        "checkpoint_interval": inputs.find_checkpoint_interval,
     }
     found = {}
     levels: dict[str, list[Level]] = {}
@@ -196,17 +200,19 @@ def _given(settings: Settings, job: str, axis: str) -> Any:
         if axis == "method" or (axis == "solver" and axis in JOBS[job].axes):
             return ["auto"]
         return [CHOICES[axis][0] if axis in CHOICES and axis in JOBS[job].axes else ""]
-    if not value or value == [""]:
+    if value in ("", [], [""], {}):
         raise InputError(f"The key {AXIS_KEYS[axis]!r} is empty. List at least one.")
     return value if isinstance(value, list | dict) else [value]
 
 
-def _resolve(given: Named, find: Callable[[str, Path], Input], folder: Path) -> list[tuple[str, Input]]:
+def _resolve(
+    given: Named | list[Time] | dict[str, Time], find: Callable[[str, Path], Input], folder: Path
+) -> list[tuple[str, Input]]:
     if isinstance(given, dict):
         if not all(name.strip() for name in given):
             raise InputError("A name is empty.")
-        return [(name, find(inputs.checked_text(text), folder)) for name, text in given.items()]
-    found = [find(inputs.checked_text(text), folder) for text in given]
+        return [(name, find(inputs.checked_text(str(text)), folder)) for name, text in given.items()]
+    found = [find(inputs.checked_text(str(text)), folder) for text in given]
     return [(item.name, item) for item in found]
 
 
@@ -295,7 +301,7 @@ def _check_modelled(
 ) -> None:
     if job not in ("multiply", "solve"):
         raise InputError(f"The cost model predicts multiply and solve, not {job}. Simulate it.")
-    for axis, modelled in (("faults", ""), ("format", "auto")):
+    for axis, modelled in (("faults", ""), ("patience", ""), ("checkpoint_interval", ""), ("format", "auto")):
         if levels[axis] != [modelled]:
             raise InputError(f"The cost model knows no {AXIS_KEYS[axis]!r}. Remove them, or simulate.")
     if job == "solve" and ("iterations" not in options or "auto" in (*solvers, *levels["preconditioner"])):
@@ -309,6 +315,8 @@ def _check_modelled(
 def _is_measured(name: str, levels: Mapping[str, Sequence[Level]], options: Mapping[str, Any]) -> bool:
     if name == "predicted_product_seconds":
         return levels["network"] != [""]
-    if name in ("residual", "recoveries", "bytes_sent"):
+    if name == "delays":
+        return not {"simulated", "emulated"}.isdisjoint(levels["world"])
+    if name in ("residual", "bytes_sent", "preconditioner_seconds", *_OF_PEERS):
         return levels["world"] != ["model"]
     return name not in _TRAFFIC or bool(options.get("traffic", True))

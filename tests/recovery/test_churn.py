@@ -72,6 +72,55 @@ def test_random_churn_ends_in_a_right_answer(leave, seed):
     assert solve(peermv.simulate(4, LINKS, seed, faults=faults))["recoveries"]
 
 
+@pytest.mark.parametrize("patience", [0.5, 4, "40s"])
+def test_a_fixed_patience_is_what_a_silence_costs(trace, patience):
+    crashed, silent = simulated(4, trace("2,0,1", "crash")), simulated(4, trace("2,0,1"), patience=patience)
+    assert 0 < silent["seconds"] - crashed["seconds"] - float(str(patience).rstrip("s")) < 1.2
+
+
+@pytest.mark.parametrize(("back_s", "recoveries"), [(8, 0), (25, 1)])
+def test_a_peer_that_returns_within_the_patience_keeps_its_fragment(trace, back_s, recoveries):
+    report = simulated(4, trace(f"2,0,1 2,{back_s},"), patience="1min")
+    assert (report["recoveries"], report["peers_at_end"]) == (recoveries, 4)
+    assert "fragment" not in report["bytes_by_kind"] and report["seconds"] < back_s + 12
+
+
+@pytest.mark.parametrize("interval_s", [0.25, 1])
+def test_checkpoints_come_at_a_fixed_interval(interval_s):
+    report = simulated(4, checkpoint_interval=interval_s)
+    assert report["messages_by_kind"]["save"] == pytest.approx(report["seconds"] / interval_s, abs=2)
+
+
+def test_without_checkpoints_a_loss_undoes_everything():
+    report = simulated(4, "crash 1 at 3s", checkpoint_interval=None)
+    assert "checkpoint" not in report["bytes_by_kind"]
+    assert report["redone_iterations"] == pytest.approx(3 / 0.04, rel=0.2)  # an iteration takes two latencies
+
+
+def test_a_run_that_cannot_outlast_the_churn_ends(monkeypatch):
+    monkeypatch.setattr("peermv.coordinator.supervisor.MOST_ROLLBACKS", 5)
+    with peermv.simulate(8, "latency=500ms", faults="lifetime=40s,downtime=1s") as net:
+        D = net.distribute(A, "contiguous", fragments=8, checkpoint_interval="none")
+        assert "lost 5 times" in D.solve(B, "cg", "jacobi").reason
+
+
+def test_a_detached_job_keeps_its_patience_and_interval():
+    with peermv.simulate(4, LINKS, faults="stall peers 3 at 1s for 7s") as net:
+        job = net.submit("solve", A, b=B, preconditioner="jacobi", patience=20, checkpoint_interval=None)
+        assert job.result() and not job.report()["recoveries"]
+        assert "checkpoint" not in job.report()["bytes_by_kind"]
+
+
+def test_bad_times_and_a_file_without_checkpoints_are_refused(tmp_path):
+    with peermv.simulate(1) as net:
+        for name in ("patience", "checkpoint_interval"):
+            for bad in (0, -1, float("nan"), True, "5 m", "never", [1]):
+                with pytest.raises(peermv.InputError, match=name.replace("_", " ")):
+                    net.distribute(A, **{name: bad})
+        with pytest.raises(peermv.InputError, match="needs checkpoints"):
+            net.distribute(A, checkpoint_interval="none").solve(B, checkpoint=tmp_path / "x.npy")
+
+
 @pytest.mark.parametrize("leave", ["crash", "silent"])
 def test_real_peers_leave_and_return(trace, leave):
     report = solve(peermv.local(1, "latency=1ms", faults=trace("1,0,0 1,0.5,", leave)))
