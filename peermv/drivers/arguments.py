@@ -11,6 +11,8 @@ from peermv.matrices.long_vectors import first_row_not_finite
 from peermv.scratch import IN_MEMORY, Scratch
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
+MOST_MODES = 32
+
 
 class Shaped(Protocol):
     """Any kind of matrix."""
@@ -45,3 +47,12 @@ def iteration_limit(maxiter: Any, rows: int, least: int = 0, what: str = "maxite
     if maxiter is None:
         return max(10_000, 10 * rows)
     return min(whole_number(what, maxiter, least), MAX_ITERATIONS // 2)
+
+
+def checked_modes(modes: Any, rows: int) -> Array:
+    """Near-null vectors as columns, each with a largest entry of magnitude 1."""
+    block = solver_vectors("modes", modes, rows).reshape(rows, -1)
+    if not 0 < block.shape[1] <= MOST_MODES or not block.any(axis=0).all():
+        raise InputError(f"modes must have 1 to {MOST_MODES} columns, none of them zero.")
+    scaled: Array = block / np.abs(block).max(axis=0)
+    return scaled

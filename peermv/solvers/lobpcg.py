@@ -4,6 +4,8 @@ A block of vectors X moves within the span of itself, its last steps P and its p
 block is wider than the count of wanted pairs, so it finds every copy of a repeated eigenvalue. An iteration
 takes one product of the vectors that still move, and two sums. It works on A ÷ ‖A‖ to keep squares in range.
 
+With a mass matrix it solves A x = λ M x, and all lengths and angles are those that M gives.
+
 For a matrix that is Hermitian only up to rounding, it finds the pairs of (A + Aᴴ) ÷ 2. The steps are still
 multiplied by A alone, which errs by the asymmetry times their length. Now and then an iteration takes no step
 and multiplies the block by both A and Aᴴ, and only such an iteration can end in convergence. Where that
@@ -39,11 +41,14 @@ class LobpcgSpec(EigenSpec, frozen=True, kw_only=True):
     """The inputs are "row_sizes" and the magnitudes of the "diagonal".
 
     There may be "free", which is 0 for rows to leave out, and "guesses" at the vectors, as columns.
+    With `has_mass` there is the operator "mass", and its diagonal "masses".
     """
 
     spares: Annotated[int, msgspec.Meta(ge=0, le=MAX_EIGENPAIRS + 1)]  # vectors of the block beyond `count`
     rounding_rtol: Tolerance  # the relative residual that a row's rounding counts as
     asymmetry: Tolerance = 0.0  # as a share of a row
+    has_mass: bool = False
+    has_guesses: bool = False
 
     @property
     def symmetrize(self) -> bool:
@@ -52,9 +57,15 @@ class LobpcgSpec(EigenSpec, frozen=True, kw_only=True):
 
 
 async def lobpcg(
-    A: Operator, state: State, *, M: Preconditioner, spec: LobpcgSpec, **inputs: Array
+    A: Operator,
+    state: State,
+    *,
+    M: Preconditioner,
+    spec: LobpcgSpec,
+    mass: Operator | None = None,
+    **inputs: Array,
 ) -> AsyncIterator[float]:
-    block = _Block(A, state, M, spec, inputs)
+    block = _Block(A, mass, state, M, spec, inputs)
     await block.start()
     while block.goes_on():
         await block.step()
@@ -68,16 +79,27 @@ class _Block(Monitor):
     _spec: LobpcgSpec
 
     def __init__(
-        self, A: Operator, state: State, M: Preconditioner, spec: LobpcgSpec, inputs: dict[str, Array]
+        self,
+        A: Operator,
+        mass: Operator | None,
+        state: State,
+        M: Preconditioner,
+        spec: LobpcgSpec,
+        inputs: dict[str, Array],
     ) -> None:
         super().__init__(state, spec)
-        self._A, self._M = A, M
+        self._A, self._mass, self._preconditioner = A, mass, M
         self._leader = A.communicator.rank == 0
         self._width = min(spec.count + spec.spares, A.shape[0])
         self._dtype = np.dtype(np.complex128 if spec.is_complex else np.float64)
         self._rows = len(A.row_map.ids)
         self._basis = zero_vectors(3 * self._width, self._rows, self._dtype)  # X, P, W
         self._images = zero_vectors(3 * self._width, self._rows, self._dtype)  # their products with A
+        self._weighed = zero_vectors(3 * self._width, self._rows, self._dtype) if mass else self._basis
+        self._arrays = [self._basis, self._images, self._weighed][: 2 + spec.has_mass]
+        self._masses = inputs["masses"].real if mass else 1.0
+        self._mass_roots = np.sqrt(self._masses)
+        self._inertias = np.ones(self._width)  # ‖M x‖, as of the iteration before
         self._kept = self._width  # the length of X and P together
         self._values = np.zeros(self._width)
         self._moving = np.arange(self._width)
@@ -102,7 +124,7 @@ class _Block(Monitor):
                 self._basis[self._width : self._kept] = self._guesses.T
         state["block"] = Lazy(lambda: self._basis[: self._kept].T)
         await self._refresh()
-        _, gram, projected = await self._sum_products(self._kept, np.zeros((3, self._width)))
+        _, gram, projected = await self._sum_products(self._kept, np.zeros(0))
         await self._rotate(gram, projected, np.arange(self._width, self._kept))
 
     async def step(self) -> None:
@@ -113,10 +135,10 @@ class _Block(Monitor):
         pause = refresh and self._spec.symmetrize
         squares = await self._A.processor.run(self._seconds(8 * self._width, 0), self._form_residuals)
         size = kept if pause else kept + len(self._moving)
-        if self._M.form != Form.IDENTITY:
+        if self._preconditioner.form != Form.IDENTITY:
             for row in range(kept, size):
                 np.multiply(self._basis[row], self._spec.matrix_norm, out=self._images[row])
-                await self._M.apply(self._images[row], self._basis[row])
+                await self._preconditioner.apply(self._images[row], self._basis[row])
         skews = self._spec.asymmetry * self._weights**2
         matters = bool((skews > _BEARABLE_SKEW * np.abs(self._values)).any())
         await self._multiply(kept, size, symmetrize=matters)
@@ -149,36 +171,42 @@ class _Block(Monitor):
         if self._free is not None:
             vectors *= self._free
         await self._A.multiply(vectors.T, images.T)
+        if self._mass:
+            await self._mass.multiply(vectors.T, self._weighed[start:stop].T)
         if symmetrize:
             images += (await self._A.multiply_adjoint(vectors.T)).T
         images *= (0.5 if symmetrize else 1.0) / self._spec.matrix_norm
         if self._free is not None:
             images *= self._free
+            self._weighed[start:stop] *= self._free
 
     @np.errstate(all="ignore")
     def _form_residuals(self) -> Array:
         """Put the residuals of the moving vectors after P. Returns the squares of what `_assess` takes."""
-        spec, measures = self._spec, np.zeros((3, self._width))
+        spec, measures = self._spec, np.ones((4, self._width))
         slots = {number: self._kept + place for place, number in enumerate(self._moving.tolist())}
         for number, value in enumerate(self._values):
             vector, scratch = self._basis[number], self._images[-1]
             residual = self._basis[slots[number]] if number in slots else self._basis[-1]
-            np.multiply(vector, -value, out=residual)
+            np.multiply(self._weighed[number], -value, out=residual)
             residual += self._images[number]
-            scales = row_scales(value, self._weights[number], self._roots, spec.rounding_rtol)
+            inertia = np.minimum(self._mass_roots, self._inertias[number]) if self._mass else 1.0
+            scales = row_scales(value, self._weights[number], self._roots, spec.rounding_rtol, inertia)
             measures[:, number] = (
-                length(residual),
+                length(np.divide(residual, self._mass_roots, out=scratch) if self._mass else residual),
                 length(np.divide(residual, scales, out=scratch)),
                 length(np.multiply(vector, self._roots, out=scratch)),
+                length(self._weighed[number]) if self._mass else float(self._leader),
             )
-            if number in slots and self._M.form == Form.IDENTITY:
+            if number in slots and self._preconditioner.form == Form.IDENTITY:
                 # Rows far greater than the value would fill the step with what the vector must not have.
                 np.multiply(self._diagonal, 1 / spec.matrix_norm, out=scales)
-                residual /= np.maximum(scales, max(abs(value), self._weights[number] ** 2), out=scales)
+                least = self._masses * max(abs(value), self._weights[number] ** 2)
+                residual /= np.maximum(scales, least, out=scales)
         return measures**2
 
     async def _sum_products(self, size: int, squares: Array) -> tuple[Array, Array, Array]:
-        """The totals of `squares`, SᴴS and SᴴAS, for the first `size` vectors S of the basis."""
+        """The totals of `squares`, SᴴMS and SᴴAS, for the first `size` vectors S of the basis."""
         own = await self._A.processor.run(self._seconds(size, 2 * size), self._products, size)
         totals = await self._A.start_sum(np.concatenate([squares.ravel(), own.ravel()]))
         if not np.isfinite(totals).all():
@@ -196,17 +224,17 @@ class _Block(Monitor):
     def _products(self, size: int) -> Array:
         products = np.zeros((2, size, size), self._dtype)
         for rows in self._chunks():
-            basis = self._basis[:size, rows]
-            conjugate = basis.conj()
-            products[0] += conjugate @ basis.T
+            conjugate = self._basis[:size, rows].conj()
+            products[0] += conjugate @ self._weighed[:size, rows].T
             products[1] += conjugate @ self._images[:size, rows].T
         return products
 
-    def _assess(self, norms: Array, residuals: Array, weights: Array) -> None:
+    def _assess(self, norms: Array, residuals: Array, weights: Array, inertias: Array) -> None:
         spec = self._spec
         # The rows' rounding was judged by the weights before, which excuse too much if they have fallen.
         residuals = residuals * np.maximum(1.0, self._weights / weights) ** 2
-        self._weights = weights
+        residuals *= np.maximum(1.0, self._inertias / inertias)
+        self._weights, self._inertias = weights, inertias
         np.maximum(self._peak_weights, weights, out=self._peak_weights)
         if (self._peak_weights > _REFRESH_FALL * weights).any():
             self._refresh_at = 0
@@ -246,13 +274,15 @@ class _Block(Monitor):
         self._values = choice[:width, 0].real.copy()
         self._kept = max(width, int(choice[:, 1:].any(axis=1).sum()))
         combinations = choice[: self._kept, 1:].copy()
-        await self._A.processor.run(2 * self._seconds(size, self._kept), self._combine, combinations)
+        await self._A.processor.run(
+            len(self._arrays) * self._seconds(size, self._kept), self._combine, combinations
+        )
 
     @np.errstate(all="ignore")
     def _combine(self, combinations: Array) -> None:
         count, size = combinations.shape
         for rows in self._chunks():
-            for vectors in (self._basis, self._images):
+            for vectors in self._arrays:
                 vectors[:count, rows] = combinations @ vectors[:size, rows]
 
     def _chunks(self) -> list[slice]:
@@ -267,7 +297,9 @@ class _Block(Monitor):
 def _workspace(spec: LobpcgSpec) -> Workspace:
     """Three blocks and their images, two blocks in each of two checkpoints, and an adjoint's copies."""
     width = spec.count + spec.spares
-    vectors = (10 + 6 * spec.symmetrize) * width + 12
+    vectors = (
+        (10 + 6 * spec.symmetrize + 3 * spec.has_mass + spec.has_guesses) * width + 12 + 5 * spec.has_mass
+    )
     return Workspace(vectors, width=2 * width, dense=100 * width**2, summed=18 * width**2)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from peermv.coordinator.run_order import Outcome
 from peermv.coordinator.snapshot import Snapshot
 from peermv.drivers.history import SolveHistory
+from peermv.linalg.assembly import assemble
 from peermv.links import LOCAL
 from peermv.matrices import as_csr
 from peermv.matrices.summary import MatrixSummary
@@ -90,9 +91,13 @@ class MemoryRunner:
             M = await preconditioner_named(spec.preconditioner).build(
                 A, Demands(solver.symmetric, dtype, modes=own(modes).get(0))
             )
+            given = own(inputs)
+            for number, (name, matrix) in enumerate(order.matrices.items(), 1):
+                where = A.row_map, A.column_map, A.communicator, A.processor
+                given[name] = await assemble(matrix[A.row_map.ids], *where, number=number, products=1)
             state = State(start | own(saved.vectors), start.iteration)
             with np.errstate(all="ignore"):
-                async for residual in solver.iterate(A, state, M=M, spec=spec, **own(inputs)):
+                async for residual in solver.iterate(A, state, M=M, spec=spec, **given):
                     state.iteration, state.residual = state.iteration + 1, residual
                     if state.iteration == self.interrupt_at and state.ending is None:
                         return None, state.residual, copy.deepcopy(state.saved())

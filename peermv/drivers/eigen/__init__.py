@@ -8,14 +8,16 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.checks import nonnegative_number, whole_number
-from peermv.drivers.arguments import iteration_limit, require_square, solver_vectors
+from peermv.drivers.arguments import checked_modes, iteration_limit, require_square, solver_vectors
 from peermv.drivers.checked_runs import CheckedRuns
 from peermv.drivers.eigen.asymmetry import SKEWED
 from peermv.drivers.eigen.general import general_pairs
 from peermv.drivers.eigen.hermitian import hermitian_pairs
+from peermv.drivers.eigen.mass import CHECKING_PRODUCTS, Mass, as_mass_matrix, checked_mass
 from peermv.drivers.eigen.pairs import Eigenproblem
 from peermv.drivers.runner import Runner
 from peermv.errors import InputError, require_choice
+from peermv.kernels.cost import product_seconds
 from peermv.solvers import WHICH
 from peermv.solvers.monitor import CONVERGED
 from peermv.solvers.ritz import MAX_EIGENPAIRS, Which
@@ -28,8 +30,8 @@ class EigenResult:
     """Eigenpairs, and how far to trust them. It is true in an `if` only if it converged."""
 
     values: Array  # the most extreme first
-    vectors: Array = field(repr=False)  # one in each column, of unit length
-    residuals: Array  # ‖A v − λ v‖ ÷ |λ|, where a row within its own rounding counts as meeting rtol
+    vectors: Array = field(repr=False)  # one in each column, of unit length, or with vᴴ M v = 1
+    residuals: Array  # ‖A v − λ M v‖ ÷ ‖λ M v‖, where a row within its own rounding counts as meeting rtol
     errors: Array  # an estimate of each value's distance from a true one; infinite if there is none
     converged: bool
     iterations: int
@@ -46,7 +48,9 @@ async def eigen(
     *,
     k: int | None = None,
     which: str = "largest",
+    M: Any = None,
     v0: Any = None,
+    modes: Any = None,
     rtol: float = 1e-8,
     maxiter: int | None = None,
 ) -> EigenResult:
@@ -56,6 +60,7 @@ async def eigen(
     end = cast(Which, require_choice("which", which, WHICH))
     rtol = nonnegative_number("rtol", rtol)
     start = None if v0 is None else _checked_start(v0, rows)
+    modes = None if modes is None else checked_modes(modes, rows)
     runs = CheckedRuns(runner, iteration_limit(maxiter, rows, least=1))
     norm = await runs.compute(2, lambda: float(summary.row_magnitudes.max()) or 1.0)
     if not 1e-300 < norm < 1e300:
@@ -64,23 +69,35 @@ async def eigen(
     k = min(DEFAULT_PAIRS if hermitian else 1, rows) if k is None else whole_number("k", k, least=1)
     if k > min(rows, MAX_EIGENPAIRS):
         raise InputError(f"k can be at most {min(rows, MAX_EIGENPAIRS)} for this matrix, and it is {k}.")
+    mass = None if M is None else await _checked_mass(runner, M, hermitian)
     await runs.compute(2, lambda: summary.row_sizes)
     patience = max(2000, 20 * math.isqrt(rows))
-    problem = Eigenproblem(summary, k, end, rtol, runner.seed % 2**32, patience, start)
+    problem = Eigenproblem(summary, k, end, rtol, runner.seed % 2**32, patience, start, mass, modes)
     pairs, cause = await (hermitian_pairs if hermitian else general_pairs)(runs, problem)
-    if cause == SKEWED and runs.may_go_on:
+    if cause == SKEWED and mass is None and runs.may_go_on:
         own_pairs, own_cause = await general_pairs(runs, problem)
         if own_cause == CONVERGED:
             pairs, cause = own_pairs, own_cause
+    unit = mass.unit if mass else 1.0
     return EigenResult(
-        pairs.values,
-        pairs.vectors,
+        pairs.values / unit,
+        pairs.vectors / math.sqrt(unit),
         pairs.residuals,
-        pairs.errors,
+        pairs.errors / unit,
         cause == CONVERGED,
         runs.iterations,
         runs.reason(cause),
     )
+
+
+async def _checked_mass(runner: Runner, M: Any, is_hermitian: bool) -> Mass:
+    matrix = as_mass_matrix(M, runner.summary.rows)
+    if not is_hermitian:
+        raise InputError("K x = λ M x needs a symmetric or Hermitian K, and this one isn't.")
+    if runner.exchange != "direct":
+        raise InputError("A mass matrix needs the exchange direct.")
+    cost_s = CHECKING_PRODUCTS * product_seconds(matrix.shape[0], matrix.nnz, matrix.dtype.itemsize)
+    return await runner.compute(cost_s, checked_mass, matrix)
 
 
 def _checked_start(v0: Any, rows: int) -> Array:

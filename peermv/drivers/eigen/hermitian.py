@@ -25,6 +25,7 @@ from peermv.solvers.state import State
 
 # A value is claimed if its rounding is below this share of it.
 _ROUNDING_OF_A_VALUE = 1e-5
+_MOST_OVERLAP = 1e-6  # of two vectors that should be orthogonal
 
 
 async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
@@ -32,7 +33,11 @@ async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pai
     pairs, cause = await _pairs_of_hermitian_part(runs, problem)
     if cause != CONVERGED or not _is_skewed(problem.summary):
         return pairs, cause
-    shift = partial(shift_beyond_rounding, problem.summary)
+
+    def shift(value: float, vector: Array) -> float:
+        length = norm(vector)  # 1 without a mass matrix
+        return length**2 * shift_beyond_rounding(problem.summary, value / length**2, vector / length)
+
     shifts = await runs.compute(
         6 * problem.count, lambda: np.fromiter(map(shift, pairs.values, pairs.vectors.T), float)
     )
@@ -43,7 +48,7 @@ async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pai
 
 
 async def _pairs_of_hermitian_part(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
-    penalties = PenaltyRows(problem.summary, problem.which, problem.count)
+    penalties = PenaltyRows(problem.summary, problem.which, problem.count, problem.mass)
     if penalties.rigid:
         pairs, cause = await _best_attempt(runs, problem, penalties, free=penalties.free)
         if cause != UNCONFIRMED or not runs.may_go_on:
@@ -66,12 +71,14 @@ async def _best_attempt(
         last_iteration=runs.last_iteration,
         patience=problem.patience,
         matrix_norm=float(summary.row_magnitudes.max()) or 1.0,
-        is_complex=summary.dtype.kind == "c",
+        is_complex=problem.dtype.kind == "c",
         seed=problem.seed,
         count=problem.count,
         spares=spares,
         which=problem.which,
         rounding_rtol=rtol,
+        has_guesses=guesses is not None,
+        has_mass=problem.mass is not None,
         asymmetry=summary.asymmetry if _is_skewed(summary) else 0.0,
     )
     hasty = structs.replace(plain, patience=plain.patience // 5)
@@ -82,13 +89,16 @@ async def _best_attempt(
         inputs["free"] = free.astype(np.float64)
     if guesses is not None:
         inputs["guesses"] = guesses[:, : problem.count + spares]
+    matrices = {}
+    if problem.mass:
+        inputs["masses"], matrices["mass"] = problem.mass.diagonal.astype(problem.dtype), problem.mass.matrix
     check, products = partial(_checked, problem, penalties), problem.count * (6 if plain.symmetrize else 2)
     best: Pairs | None = None
     while True:
         spec = attempts.pop(0)
         try:
             pairs, cause = await runs.run(
-                RunOrder("lobpcg", spec, inputs, has_fallback=bool(attempts)),
+                RunOrder("lobpcg", spec, inputs, matrices, modes=problem.modes, has_fallback=bool(attempts)),
                 {},
                 check,
                 rtol,
@@ -109,7 +119,7 @@ async def _best_attempt(
 
 def _guesses(problem: Eigenproblem) -> Array | None:
     """In the type of the eigenvectors."""
-    start, dtype = problem.start, problem.summary.dtype
+    start, dtype = problem.start, problem.dtype
     if start is None or start.dtype.kind != "c" or dtype.kind == "c":
         return None if start is None else start.astype(dtype, copy=False)
     parts = np.hstack([start.real, start.imag])
@@ -127,7 +137,7 @@ def _preconditioners(runner: Runner, problem: Eigenproblem) -> list[str]:
     if not (toward_zero * summary.diagonal.real > 0).all():
         return []
     # Each vector of the block takes about twice the iterations of a solve.
-    times = solve_times(runner, summary, runner.partition, 2 * (problem.count + 2))
+    times = solve_times(runner, summary, runner.partition, 2 * (problem.count + 2), problem.modes is not None)
     return SolverChoice(times).for_eigenvalues()
 
 
@@ -141,7 +151,12 @@ def _checked(problem: Eigenproblem, penalties: PenaltyRows, state: State) -> Pai
     errors = np.minimum(pairs.norms, pairs.residuals * scales) + EPSILON * pairs.sizes
     for number, vector in enumerate(pairs.vectors.T if _is_skewed(summary) else ()):
         skew = skew_product(summary, vector)
-        errors[number] += min(norm(skew), norm(skew * np.sqrt(pairs.sizes[number] / summary.row_sizes)))
+        factors = problem.masses**-0.5, np.sqrt(pairs.sizes[number] / summary.row_sizes)
+        errors[number] += min(norm(skew * factor) for factor in factors)
+    # Small residuals don't show that one pair has been returned twice.
+    overlaps = pairs.vectors.conj().T @ problem.mass_product(pairs.vectors) - np.eye(len(values))
+    if (overlap := np.abs(overlaps).max()) > _MOST_OVERLAP:
+        pairs = replace(pairs, residuals=np.maximum(pairs.residuals, overlap))
     return replace(pairs, errors=errors)
 
 

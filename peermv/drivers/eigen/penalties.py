@@ -3,6 +3,7 @@
 import numpy as np
 
 from peermv.arrays import Array
+from peermv.drivers.eigen.mass import Mass
 from peermv.drivers.eigen.pairs import Product
 from peermv.matrices.summary import MatrixSummary
 from peermv.solvers.ritz import Which
@@ -15,10 +16,11 @@ _FIRM = 1e9  # scaling a penalty down moves the residual by 1 ÷ (its ratio to t
 class PenaltyRows:
     """Those at the unwanted end of the spectrum. A solver may scale them down or leave them out."""
 
-    def __init__(self, summary: MatrixSummary, which: Which, count: int) -> None:
-        self._diagonal = summary.diagonal
-        magnitudes, diagonal = summary.row_magnitudes, np.abs(summary.diagonal).astype(np.float64)
-        unwanted = {"smallest": 1, "largest": -1, "magnitude": 0}[which] * summary.diagonal.real
+    def __init__(self, summary: MatrixSummary, which: Which, count: int, mass: Mass | None = None) -> None:
+        self._diagonal, self._mass = summary.diagonal, mass
+        masses = mass.diagonal if mass else np.float64(1)
+        magnitudes, diagonal = summary.row_magnitudes / masses, np.abs(summary.diagonal) / masses
+        unwanted = {"smallest": 1, "largest": -1, "magnitude": 0}[which] * summary.diagonal.real / masses
         bound = (magnitudes - diagonal).max() + np.partition(diagonal, count - 1)[count - 1]
         self._held = unwanted / _PENALTY > bound
         self.free = ~self._held
@@ -38,8 +40,9 @@ class PenaltyRows:
         if self.factors is None:
             return vectors
         vectors = np.where(self._held[:, None], 0, vectors)
+        masses = self._mass.diagonal[self._held] if self._mass else 1.0
         for value, vector in zip(values, vectors.T, strict=True):
             for _ in range(3):
-                difference = multiply(vector) - value * vector
-                vector[self._held] -= difference[self._held] / (self._diagonal[self._held] - value)
+                difference = multiply(vector) - value * (self._mass.matrix @ vector if self._mass else vector)
+                vector[self._held] -= difference[self._held] / (self._diagonal[self._held] - value * masses)
         return vectors
