@@ -61,10 +61,16 @@ class Decomposition:
         self.partition, self._scratch = partition, source.scratch
         self._index_type = index_type(*source.shape)
         self._is_square = source.shape[0] == source.shape[1]
-        # Finding the unread entries of x takes a pass, which pays only if every product carries x.
-        marks = None if self._is_square and exchange == "direct" else np.zeros(source.shape[1], bool)
+
+        def used(rows: Selection, own: Selection) -> Array | None:
+            if not self._is_square:  # a column is with the fragment that reads it most
+                return self._scratch.picked(partition.is_read, own)
+            # Finding the unread entries of x takes a pass, which pays only if every product carries x.
+            return None if exchange == "direct" else _used(source, rows, own, marks)
+
+        marks = np.zeros(source.shape[1], bool)
         self.fragments = [
-            FragmentIds(rows, own, ghosts, None if marks is None else _used(source, rows, own, marks))
+            FragmentIds(rows, own, ghosts, used(rows, own))
             for rows, own, ghosts in zip(partition.fragment_rows, owns, partition.ghosts, strict=True)
         ]
         self._scratch.tidy()

@@ -1,15 +1,22 @@
-"""A fragment's own and ghost blocks in CSR, and their products without Numba."""
+"""A fragment's own and ghost blocks in CSR, and their products by SciPy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 # The loops behind SciPy's `@`. Called directly they add into an existing vector and skip 5 µs of checks.
-from scipy.sparse._sparsetools import coo_matvec, csr_matvec
+from scipy.sparse._sparsetools import coo_matvec, csc_matvec, csr_matvec
 
 from peermv.arrays import Array, Csr, places_outside
+from peermv.jit import kernel, numba_is_loaded
+from peermv.kernels.storage import unsigned
+
+_MANY_GHOSTS = 200_000
+_STRIDE = 997  # between the entries that are sampled
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ def split_columns(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
     """Both blocks come out canonical. `matrix` isn't changed, though the own block may share its arrays."""
     nnz = matrix.indptr[-1]
     data, indices, indptr = matrix.data[:nnz], matrix.indices[:nnz], matrix.indptr
+    if numba_is_loaded() and np.count_nonzero(indices[::_STRIDE] >= own_columns) * _STRIDE > _MANY_GHOSTS:
+        return _split_compiled(_block(data, indices, indptr, matrix.shape[1], as_it_is=True), own_columns)
     positions = places_outside(indices, 0, own_columns)
     row_of_ghost = np.searchsorted(indptr, positions.astype(indptr.dtype), side="right") - 1
     firsts = np.flatnonzero(np.diff(row_of_ghost, prepend=-1))
@@ -45,6 +54,49 @@ def split_columns(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
     return _block(data, indices, indptr, own_columns), GhostBlock(rows, ghost)
 
 
+def _split_compiled(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
+    """Several times as quick as NumPy, where ghosts are everywhere."""
+    ghosts = int(np.count_nonzero(matrix.indices >= own_columns))
+    own, ghost = (
+        (
+            np.empty(count + 1, matrix.dtype),
+            np.empty(count + 1, matrix.indices.dtype),
+            np.zeros_like(matrix.indptr),
+        )
+        for count in (matrix.nnz - ghosts, ghosts)
+    )
+    _deal(matrix.data, matrix.indices, matrix.indptr, own_columns, *own, *ghost)
+    rows = np.flatnonzero(ghost[2][1:] != ghost[2][:-1])
+    entries = _block(
+        ghost[0][:-1], ghost[1][:-1], np.append(ghost[2][rows], ghosts), matrix.shape[1] - own_columns
+    )
+    return _block(own[0][:-1], own[1][:-1], own[2], own_columns), GhostBlock(rows, entries)
+
+
+@kernel()
+def _deal(
+    values: Array,
+    columns: Array,
+    starts: Array,
+    own_count: int,
+    own_values: Array,
+    own_columns: Array,
+    own_starts: Array,
+    ghost_values: Array,
+    ghost_columns: Array,
+    ghost_starts: Array,
+) -> None:
+    """Each entry goes to both blocks, and one of them keeps it. A branch would be mispredicted."""
+    own = 0
+    for row in range(len(starts) - 1):
+        for k in range(starts[row], starts[row + 1]):
+            value, column = values[unsigned(k)], columns[unsigned(k)]
+            own_values[unsigned(own)], own_columns[unsigned(own)] = value, column
+            ghost_values[unsigned(k - own)], ghost_columns[unsigned(k - own)] = value, column - own_count
+            own += column < own_count
+        own_starts[row + 1], ghost_starts[row + 1] = own, starts[row + 1] - own
+
+
 def _without(positions: Array, *arrays: Array) -> list[Array]:
     """Copying the stretches between few gaps is several times as quick as a mask."""
     starts, stops = np.append(0, positions + 1), np.append(positions, len(arrays[0]))
@@ -55,7 +107,7 @@ def _without(positions: Array, *arrays: Array) -> list[Array]:
     return [np.concatenate([array[stretch] for stretch in stretches]) for array in arrays]
 
 
-def _block(data: Array, indices: Array, indptr: Array, columns: int) -> Csr:
+def _block(data: Array, indices: Array, indptr: Array, columns: int, *, as_it_is: bool = False) -> Csr:
     """Read-only arrays and needlessly wide indices would each have every kernel compiled again."""
     shape = (len(indptr) - 1, columns)
     index_type = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
@@ -67,7 +119,7 @@ def _block(data: Array, indices: Array, indptr: Array, columns: int) -> Csr:
         ),
         shape=shape,
     )
-    if not block.has_canonical_format:
+    if not as_it_is and not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()
     return block
@@ -91,6 +143,11 @@ class ScipyProduct:
         out.fill(0)
         csr_matvec(*self.arguments, x, out)
 
+    def transposed(self) -> Callable[[Array, Array], None]:
+        """out += blockᵀ y."""
+        rows, columns, *arrays = self.arguments
+        return partial(csc_matvec, columns, rows, *arrays)
+
 
 class ScipyGhostProduct:
     """out += ghost @ x. Entry by entry is one call, but on long rows each addition waits for the last."""
@@ -109,3 +166,8 @@ class ScipyGhostProduct:
             coo_matvec(count, rows, columns, values, x, out)
         else:
             out[self._ghost.rows] += self._ghost.entries @ x
+
+    def transposed(self) -> Callable[[Array, Array], None]:
+        """out += ghostᵀ y."""
+        spread = ScipyProduct(self._ghost.entries).transposed()
+        return lambda y, out: spread(y.take(self._ghost.rows), out)

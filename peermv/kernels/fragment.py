@@ -1,6 +1,7 @@
 """One fragment, ready for products."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +22,7 @@ _FEW_GHOST_ENTRIES = 5000  # SciPy adds these in a few microseconds
 class FragmentMatrix:
     """Rows whose first `own_columns` columns read the holder's part of x, and the others ghosts.
 
-    Both blocks stay in CSR, for transposed and block products, beside the format that serves plain ones.
+    Both blocks stay in CSR, for block products, beside the format that serves those of vectors.
     `products` is how many the job expects. Without `timed`, no stopwatch has a say in the format. The
     format may take `room_bytes`. The constructor may take seconds, and indices must be in range.
     """
@@ -56,6 +57,7 @@ class FragmentMatrix:
             or choice.repays_numba(self.nnz, self.own_cost_s + self.ghost_cost_s, products, timed)
         )
 
+        self._transposed_types: list[np.dtype[Any]] = []
         self._multiply: CompiledProduct | ScipyProduct
         if not self.compiled:
             self.format, self._multiply = "csr", ScipyProduct(own)
@@ -91,6 +93,16 @@ class FragmentMatrix:
         for product in (self._multiply, self._add):
             if isinstance(product, CompiledProduct):
                 product.prepare(np.result_type(self.own_block.dtype, dtype))
+
+    def lacks_transposed(self, dtype: np.dtype[Any]) -> bool:
+        return self.compiled and dtype not in self._transposed_types
+
+    def prepare_transposed(self, dtype: np.dtype[Any]) -> None:
+        """Until then such products use SciPy's kernels, so that a job without them compiles nothing more."""
+        for product in (self._multiply, self._add):
+            if isinstance(product, CompiledProduct):
+                product.transposed()(np.empty(0, dtype), np.empty(0, dtype))
+        self._transposed_types.append(dtype)
 
     def blocks_with(self, values: Array) -> tuple[Csr, GhostBlock]:
         """Both blocks with other values: the own block's, and then the ghost block's."""
@@ -133,9 +145,22 @@ class FragmentMatrix:
         if x.shape != shape or out.shape != self._out_shape:
             raise ValueError(f"Expected x {shape} and out {self._out_shape}, not {x.shape} and {out.shape}.")
 
-    def multiply_transposed(self, y: Array, conjugate: bool) -> tuple[Array, Array]:
-        """This fragment's terms of Aᵀ y or Aᴴ y: for its own columns, and for its ghosts."""
+    def multiply_transposed(self, y: Array, conjugate: bool, own: Array | None = None) -> tuple[Array, Array]:
+        """This fragment's terms of Aᵀ y or Aᴴ y: for its own columns, perhaps in `own`, and for ghosts."""
         if conjugate and self.own_block.dtype.kind == "c":
-            own, ghost = self.multiply_transposed(np.conj(y), conjugate=False)
+            own, ghost = self.multiply_transposed(np.conj(y), False, own)
             return np.conj(own, out=own), np.conj(ghost, out=ghost)
-        return self.own_block.T @ y, self.ghost_block.entries.T @ y[self.ghost_block.rows]
+        if own is None:
+            own = np.empty((*self._own_shape, *y.shape[1:]), np.result_type(self.own_block.dtype, y))
+        if y.dtype not in self._transposed_types or not y.strides[0] == own.strides[0] == own.itemsize:
+            own[...] = self.own_block.T @ y
+            return own, self.ghost_block.entries.T @ y[self.ghost_block.rows]
+        ghost = np.zeros((*self._ghost_shape, *y.shape[1:]), y.dtype, "F")
+        for column, own_terms, ghost_terms in zip(
+            *(np.atleast_2d(one.T) for one in (y, own, ghost)), strict=True
+        ):
+            self._check(own_terms, self._own_shape, column)
+            own_terms.fill(0)
+            self._multiply.transposed()(column, own_terms)
+            self._add.transposed()(column, ghost_terms)
+        return own, ghost

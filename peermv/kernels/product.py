@@ -2,11 +2,14 @@
 
 import cmath
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from peermv.arrays import Array, Csr
 from peermv.kernels.blocks import ScipyProduct
+from peermv.kernels.formats import csr
 from peermv.kernels.storage import FormatPlan
 from peermv.kernels.threads import MIN_SHARE_S, run_shares
 
@@ -36,6 +39,11 @@ class CompiledProduct:
             checksums = run_shares(stored.kernel, bounds, *self.arguments, x, out)
         if stored.padded and not cmath.isfinite(sum(checksums)):
             ScipyProduct(self._block)(x, out)
+
+    def transposed(self) -> Callable[[Array, Array], None]:
+        """out += blockᵀ y. Any row may add anywhere, so it takes one thread."""
+        kernel = self.stored.transposed
+        return csr.transposed_product(self._block) if kernel is None else partial(kernel, *self.arguments)
 
     def measure_seconds(self, repeats: int) -> float:
         """The shortest of some products: other load only ever adds time."""

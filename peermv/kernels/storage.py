@@ -29,12 +29,15 @@ class Stored:
 
     A format with padding multiplies zeros that the matrix doesn't have, and 0 × ∞ is NaN. Its kernel returns
     the sum of its results, so that the caller can tell when that may have happened.
+
+    `transposed(*arguments, y, out)` adds the transpose's product to `out`, from the same arrays.
     """
 
     kernel: Callable[..., Any]
     arguments: tuple[Any, ...]
     work_before: Array | range  # for each unit and for the end: lets threads take equal shares
     padded: bool = False
+    transposed: Callable[..., Any] | None = None
 
     @property
     def nbytes(self) -> int:

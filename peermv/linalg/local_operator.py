@@ -110,6 +110,9 @@ class LocalOperator(Operator):
 
     async def _multiply_adjoint(self, y: Array, out: Array) -> None:
         await self.prepare(y.dtype)
+        for part in self.parts:
+            if part.fragment.matrix.lacks_transposed(y.dtype):
+                await self.processor.run_slow(0.0, part.fragment.matrix.prepare_transposed, y.dtype)
         cost_s = (self.own_cost_s + self.ghost_cost_s) * (1 if y.ndim == 1 else y.shape[1])
         pool = await self.processor.run(cost_s, self.multiply_own_adjoint, y, out)
         sends = [(rank, pool[place]) for rank, place in self._halos.items()]
@@ -142,7 +145,7 @@ class LocalOperator(Operator):
         local_ghosts = self.plan.local_ghosts
         pool = np.zeros((self.plan.pool_size, *y.shape[1:]), y.dtype)
         for part in self.parts:
-            out[part.columns], ghosts = part.fragment.matrix.multiply_transposed(y[part.rows], conjugate)
+            _, ghosts = part.fragment.matrix.multiply_transposed(y[part.rows], conjugate, out[part.columns])
             pool[part.ghost_slots] += ghosts
         out[local_ghosts] += pool[: len(local_ghosts)]
         return pool

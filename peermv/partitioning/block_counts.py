@@ -25,6 +25,12 @@ def read_table(count: int, A: Csr, owner: Array) -> Csr:
     bounds = np.concatenate(([0], np.flatnonzero(owner[1:] != owner[:-1]) + 1, [len(owner)]))
     runs = len(bounds) - 1
     by_run: Csr = csr_array((np.ones(A.nnz, np.int32), A.indices, A.indptr[bounds]), shape=(runs, A.shape[1]))
+    if runs == count and count * A.shape[1] <= A.nnz and (owner[bounds[:-1]] == np.arange(count)).all():
+        uses = by_run.toarray()  # in a third of a product's time
+        starts = np.append(0, np.count_nonzero(uses, axis=1).cumsum())
+        return csr_array(
+            (uses[uses > 0], np.concatenate(list(map(np.flatnonzero, uses))), starts), uses.shape
+        )
     members: Csr = csr_array(
         (np.ones(runs, np.int32), (owner[bounds[:-1]], np.arange(runs, dtype=np.int32))), shape=(count, runs)
     )

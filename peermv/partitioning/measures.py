@@ -35,6 +35,8 @@ class Partition:
     `owner[i]` is the fragment of row i, and `seconds` is how long the method took.
     """
 
+    is_read: Array  # of each column, once `column_owner` is known for a matrix that isn't square
+
     def __init__(
         self, A: Csr | RowSource, owner: Array, count: int, method: str, seconds: float = 0.0
     ) -> None:
@@ -76,7 +78,7 @@ class Partition:
     def _forget_index_sets(self) -> None:
         """They may rest on disk, and are worked out again on use."""
         if self.source.scratch.on_disk:
-            for name in "owner", "column_owner", "fragment_rows", "fragment_columns", "ghosts":
+            for name in "owner", "column_owner", "fragment_rows", "fragment_columns", "ghosts", "is_read":
                 vars(self).pop(name, None)
 
     @property
@@ -185,6 +187,7 @@ class Partition:
         for columns, readers, uses in self._reads():
             # One number that ranks by uses first, and by lowness of the fragment second.
             np.maximum.at(best, columns, uses.astype(np.int64) * self.count - readers)
+        self.is_read = self.source.scratch.computed(lambda ranks: ranks > 0, best)
         return self.source.scratch.computed(lambda ranks: -ranks % self.count, best, dtype=np.int32)
 
     @cached_property
@@ -197,6 +200,11 @@ class Partition:
     def ghosts(self) -> list[Array]:
         """For each fragment, the columns that it reads and whose entries of x it doesn't hold, ascending."""
         source, counts = self.source, np.zeros(self.count, np.int64)
+        if not source.scratch.on_disk and self._rows != self._columns:
+            owner, table = self.column_owner, self._read_table
+            del self._read_table  # as large as the ghosts, and of no more use
+            reads = np.split(table.indices.astype(index_type(self._columns)), table.indptr[1:-1])
+            return [np.sort(read[owner[read] != number]) for number, read in enumerate(reads)]
         if not source.scratch.on_disk:
             return [self._ghosts_of(number) for number in range(self.count)]
 
@@ -324,10 +332,14 @@ class Partition:
         members = stable_order(owner, self.source.scratch).astype(index_type(len(owner)), copy=False)
         return [selection(ids) for ids in np.split(members, fragment_counts(owner, self.count).cumsum()[:-1])]
 
+    @cached_property
+    def _read_table(self) -> Csr:
+        return block_counts.read_table(self.count, self.source.rows(slice(0, self._rows)), self.owner)
+
     def _reads(self) -> Iterator[tuple[Array, Array, Array]]:
         """Columns, a fragment that reads each, and how often it does, in batches. No pair comes twice."""
         if not self.source.scratch.on_disk:
-            table = block_counts.read_table(self.count, self.source.rows(slice(0, self._rows)), self.owner)
+            table = self._read_table
             yield table.indices, np.arange(self.count).repeat(np.diff(table.indptr)), table.data
             return
         blocks = self.source.each_block(partial(block_counts.reads_of, self.count), by_rows=[self.owner])

@@ -14,6 +14,7 @@ from peermv.scratch import IN_MEMORY
 
 # A node with this many times the square root of all nodes as neighbours would flatten the search's levels.
 HUB_FACTOR = 10
+_NARROW_ROWS = 0.02  # of a fragment's columns. About that share of the rows then crosses a cut
 
 
 def rcm(A: Csr, speeds: Array) -> Array:
@@ -23,10 +24,20 @@ def rcm(A: Csr, speeds: Array) -> Array:
 
 def cut_in_order(A: Csr, row_loads: Array, speeds: Array) -> Array:
     """The same for rows that weigh something other than their lengths."""
-    order = _cuthill_mckee(_graph(A))[::-1]
-    order = order[order < A.shape[0]]
+    if (order := _along_the_columns(A, len(speeds))) is None:
+        order = _cuthill_mckee(_graph(A))[::-1]
+        order = order[order < A.shape[0]]
     prefix = np.concatenate(([0], np.cumsum(row_loads[order])))
     return in_own_order(owners_of(contiguous(prefix, speeds)), order, IN_MEMORY)
+
+
+def _along_the_columns(A: Csr, count: int) -> Array | None:
+    """Stacked operators, such as a gradient's parts, have well numbered columns, and need no search."""
+    if A.shape[0] == A.shape[1] or not A.nnz:
+        return None
+    first, last = (A.indices.take(places, mode="clip") for places in (A.indptr[:-1], A.indptr[1:] - 1))
+    is_narrow = (last - first).clip(0).mean() * count <= _NARROW_ROWS * A.shape[1]
+    return np.argsort(first, kind="stable") if is_narrow else None
 
 
 def _graph(A: Csr) -> Csr:

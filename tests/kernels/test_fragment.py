@@ -5,8 +5,9 @@ import scipy.sparse as sp
 from peermv.errors import InputError
 from peermv.jit import Kernel
 from peermv.kernels import choice
-from peermv.kernels.blocks import csr_bytes
+from peermv.kernels.blocks import csr_bytes, split_columns
 from peermv.kernels.product import CompiledProduct
+from peermv.matrices import load
 from tests.kernels.samples import (
     assert_like_scipy,
     fragment,
@@ -168,3 +169,30 @@ def test_public_matrices_in_the_tuned_formats(entry):
     for format in ("auto", "csr", "sell", "stencil"):
         stored = fragment(matrix, matrix.shape[1] * 2 // 3, format, products=LONG_JOB)
         assert np.linalg.norm(product(stored, x)) == pytest.approx(entry["check"], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("format", "own_columns", "dtype"),
+    [("sell", 700, float), ("csr", 1400, complex), ("stencil", 1590, float), ("dia", 1600, float)],
+)
+def test_compiled_transposed_products(format, own_columns, dtype, monkeypatch):
+    monkeypatch.setattr("peermv.kernels.choice._FEW_GHOSTS", 10 if format == "sell" else 10**9)
+    is_banded = format in ("stencil", "dia")
+    matrix = load("poisson2d:40") if is_banded else with_random_values(scattered(1600, 1600, 60_000), dtype)
+    stored = fragment(matrix, own_columns, format=format, products=1000)
+    stored.prepare_transposed(np.dtype(dtype))
+    block = vector(3200, dtype).reshape(2, 1600).T
+    for y in (block[:, 0], block):
+        own = np.full((own_columns, *y.shape[1:]), np.nan, dtype, "F")
+        _, ghost = stored.multiply_transposed(y, True, own)
+        np.testing.assert_allclose(np.concatenate([own, ghost]), matrix.conj().T @ y, atol=1e-11)
+
+
+def test_many_ghosts_are_split_off_alike(monkeypatch):
+    matrix = with_random_values(scattered(900, 700, 3000), float)
+    own, ghost = split_columns(matrix, 300)
+    monkeypatch.setattr("peermv.kernels.blocks._MANY_GHOSTS", -1)
+    monkeypatch.setattr("peermv.kernels.blocks.numba_is_loaded", lambda: True)
+    quick_own, quick_ghost = split_columns(matrix, 300)
+    np.testing.assert_array_equal(quick_ghost.rows, ghost.rows)
+    assert (quick_own != own).nnz == (quick_ghost.entries != ghost.entries).nnz == 0

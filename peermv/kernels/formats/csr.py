@@ -1,5 +1,7 @@
 """Compressed sparse rows. The kernel reads the block's own arrays, so there is nothing to convert."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from peermv.arrays import Array, Csr
@@ -19,8 +21,18 @@ def plan(block: Csr) -> FormatPlan:
 
 def plan_adding(ghost: GhostBlock) -> FormatPlan:
     """For a kernel that adds to the rows that have ghosts."""
-    stored = Stored(_add, (as_unsigned(ghost.rows), *_arguments(ghost.entries)), ghost.entries.indptr)
+    stored = Stored(
+        _add,
+        (as_unsigned(ghost.rows), *_arguments(ghost.entries)),
+        ghost.entries.indptr,
+        transposed=_spread_rows,
+    )
     return FormatPlan(stored.nbytes, plan(ghost.entries).product_s, lambda: stored)
+
+
+def transposed_product(block: Csr) -> Callable[[Array, Array], None]:
+    """out += blockᵀ y, for the formats that have no kernel of their own for it."""
+    return partial(_spread, *_arguments(block))
 
 
 def _arguments(block: Csr) -> tuple[Array, Array, Array]:
@@ -60,3 +72,28 @@ def _add(
         for k in range(starts[i], starts[i + unsigned(1)]):
             total += values[k] * x[columns[k]]
         out[rows[i]] = total
+
+
+@kernel(fastmath={"contract"})
+def _spread_row(k: Any, end: Any, columns: Array, values: Array, factor: Any, out: Array) -> None:
+    """A row's columns differ, so two loads may go before their stores."""
+    one, two = unsigned(1), unsigned(2)
+    while k + two <= end:
+        first, second = columns[k], columns[k + one]
+        sums = out[first] + values[k] * factor, out[second] + values[k + one] * factor
+        out[first], out[second] = sums
+        k += two
+    if k < end:
+        out[columns[k]] += values[k] * factor
+
+
+@kernel(fastmath={"contract"})
+def _spread(starts: Array, columns: Array, values: Array, y: Array, out: Array) -> None:
+    for row in range(unsigned(len(y))):
+        _spread_row(unsigned(starts[row]), unsigned(starts[row + unsigned(1)]), columns, values, y[row], out)
+
+
+@kernel(fastmath={"contract"})
+def _spread_rows(rows: Array, starts: Array, columns: Array, values: Array, y: Array, out: Array) -> None:
+    for i in range(unsigned(len(rows) if len(y) else 0)):
+        _spread_row(unsigned(starts[i]), unsigned(starts[i + unsigned(1)]), columns, values, y[rows[i]], out)

@@ -75,7 +75,8 @@ def plan(block: Csr, threads: int = 1, *, adding: bool = False) -> FormatPlan:
             block.indptr, block.indices, block.data, window_rows, piece_groups, sorted_group, filled, *stored
         )
         first_groups = np.searchsorted(windows, np.arange(len(origins) + 1))
-        return Stored(_multiply, (adding, window_rows, first_groups, *stored), entries_before[first_groups])
+        arguments = (adding, window_rows, first_groups, *stored)
+        return Stored(_multiply, arguments, entries_before[first_groups], transposed=_spread)
 
     return FormatPlan(
         nbytes, predict_product(block, nbytes, 0.5 * block.nnz + 1.4 * pieces + 10 * groups), convert
@@ -225,4 +226,49 @@ def _multiply(
                     k += 1
                     v += value_step
                 out[unsigned(top + rows[unsigned(piece)])] += total
+                piece += 1
+
+
+@lanes.lanes_kernel
+def _spread(
+    adding: bool,
+    window_rows: int,
+    first_groups: Array,
+    table: Array,
+    rows: Array,
+    columns: Array,
+    values: Array,
+    value_step: int,
+    y: Array,
+    out: Array,
+) -> None:
+    for window in range(len(first_groups) - 1 if len(y) else 0):
+        own = y[window * window_rows :]
+        for group in range(first_groups[window], first_groups[window + 1]):
+            panel, length, size = table[group, 0], table[group, 1], table[group, 2]
+            piece, k = table[group, 3], table[group, 4]
+            v = k * value_step
+            for _ in range(size // _SLICE):
+                y0, y1 = own[rows[unsigned(piece)]], own[rows[unsigned(piece + 1)]]
+                y2, y3 = own[rows[unsigned(piece + 2)]], own[rows[unsigned(piece + 3)]]
+                for _ in range(length):
+                    lanes.prefetch(values, v + _AHEAD)
+                    lanes.prefetch(columns, k + _AHEAD)
+                    term0, term1 = values[unsigned(v)] * y0, values[unsigned(v + 1)] * y1
+                    term2, term3 = values[unsigned(v + 2)] * y2, values[unsigned(v + 3)] * y3
+                    at0, at1 = panel + columns[unsigned(k)], panel + columns[unsigned(k + 1)]
+                    at2, at3 = panel + columns[unsigned(k + 2)], panel + columns[unsigned(k + 3)]
+                    out[unsigned(at0)] += term0
+                    out[unsigned(at1)] += term1
+                    out[unsigned(at2)] += term2
+                    out[unsigned(at3)] += term3
+                    k += _SLICE
+                    v += _SLICE * value_step
+                piece += _SLICE
+            for _ in range(size % _SLICE):
+                factor = own[rows[unsigned(piece)]]
+                for _ in range(length):
+                    out[unsigned(panel + columns[unsigned(k)])] += values[unsigned(v)] * factor
+                    k += 1
+                    v += value_step
                 piece += 1

@@ -37,7 +37,7 @@ def plan(block: Csr) -> FormatPlan:
         pattern_of_run = np.searchsorted(model_rows, models)
         indices = (pattern_of_run, patterns.indptr)
         arguments = (starts, *(as_unsigned(index.astype(starts.dtype)) for index in indices))
-        return Stored(_multiply, (*arguments, offsets, patterns.data), work_ns)
+        return Stored(_multiply, (*arguments, offsets, patterns.data), work_ns, transposed=_spread)
 
     return FormatPlan(nbytes, predict_product(block, nbytes, float(work_ns[-1])), convert)
 
@@ -112,3 +112,22 @@ def _multiply(
                 for k in range(begin, end):
                     total += values[k] * x[unsigned(row + offsets[k])]
                 out[unsigned(row)] = total
+
+
+@lanes.lanes_kernel
+def _spread(
+    starts: Array,
+    pattern_of_run: Array,
+    pattern_starts: Array,
+    offsets: Array,
+    values: Array,
+    y: Array,
+    out: Array,
+) -> None:
+    for run in range(len(pattern_of_run) if len(y) else 0):
+        top, bottom = starts[unsigned(run)], starts[unsigned(run + 1)]
+        pattern = pattern_of_run[unsigned(run)]
+        for k in range(pattern_starts[pattern], pattern_starts[pattern + unsigned(1)]):
+            value, offset = values[k], offsets[k]
+            for row in range(top, bottom):
+                out[unsigned(row + offset)] += value * y[unsigned(row)]
