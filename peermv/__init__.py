@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from peermv.client.network import Network, Peer
     from peermv.client.simulation import simulate
     from peermv.drivers.eigen import EigenResult
+    from peermv.drivers.least_squares import LeastSquaresResult
     from peermv.drivers.own import RunResult
     from peermv.drivers.solve import SolveResult
+    from peermv.drivers.svd import SvdResult
     from peermv.errors import Error, InputError, IterationError, JobCancelledError, JobError, NetworkError
     from peermv.matrices import load, load_graph, load_problem, read_vectors, write_vectors
     from peermv.matrices.rows import Rows
@@ -30,6 +32,7 @@ __all__ = [
     "IterationError",
     "JobCancelledError",
     "JobError",
+    "LeastSquaresResult",
     "Network",
     "NetworkError",
     "Partition",
@@ -38,6 +41,7 @@ __all__ = [
     "Rows",
     "RunResult",
     "SolveResult",
+    "SvdResult",
     "join",
     "listen",
     "load",
@@ -60,8 +64,10 @@ _HOMES = {
     "client.network": ("Network", "Peer"),
     "client.simulation": ("simulate",),
     "drivers.eigen": ("EigenResult",),
+    "drivers.least_squares": ("LeastSquaresResult",),
     "drivers.own": ("RunResult",),
     "drivers.solve": ("SolveResult",),
+    "drivers.svd": ("SvdResult",),
     "errors": ("Error", "InputError", "IterationError", "JobCancelledError", "JobError", "NetworkError"),
     "matrices": ("load", "load_graph", "load_problem", "read_vectors", "write_vectors"),
     "matrices.rows": ("Rows",),

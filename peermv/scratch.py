@@ -171,12 +171,12 @@ class Scratch:
     def computed(
         self, function: Callable[..., Array], *vectors: Array, dtype: DTypeLike | None = None
     ) -> Array:
-        """`function(*vectors)`, for one that works entry by entry."""
+        """`function(*vectors)`, for one that works row by row."""
         if not self.on_disk:
             return np.asarray(function(*vectors), dtype)
-        dtype = function(*(one[:0] for one in vectors)).dtype if dtype is None else dtype
-        whole = self.empty(len(vectors[0]), dtype)
-        for rows in stretches(len(whole)):
+        like = function(*(one[:0] for one in vectors))
+        whole = self.empty((len(vectors[0]), *like.shape[1:]), like.dtype if dtype is None else dtype)
+        for rows in stretches(len(whole), math.prod(like.shape[1:])):
             whole[rows] = function(*(one[rows] for one in vectors))
         return whole
 

@@ -23,3 +23,11 @@ def of_eigenpairs(values: Array, residuals: Array, errors: Array) -> dict[str, o
         "residuals": ", ".join(f"{residual:.1e}" for residual in residuals),
         "estimated errors": ", ".join(f"{error:.1e}" for error in errors),
     }
+
+
+def of_triplets(values: Array, residuals: Array) -> dict[str, object]:
+    """For people. JSON has them in the report."""
+    return {
+        "singular values": ", ".join(f"{value:.8g}" for value in values),
+        "residuals": ", ".join(f"{residual:.1e}" for residual in residuals),
+    }

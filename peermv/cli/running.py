@@ -219,7 +219,7 @@ def _summary(report: Mapping[str, Any]) -> dict[str, object]:
         lines["redone iterations"] = report["redone_iterations"]
     if report["peers_at_end"] != report["peers"]:
         lines["peers at the end"] = report["peers_at_end"]
-    names = ("solver", "preconditioner", "iterations", "residual", "converged")
+    names = ("solver", "preconditioner", "iterations", "residual", "optimality", "converged")
     return lines | {name: report[name] for name in names if name in report}
 
 

@@ -159,7 +159,7 @@ class Network:
         """Hand a job to the network. It returns once two members have it on disk, or the only one has.
 
         Args:
-            kind: "solve", "eigen", "pagerank", "run", or "multiply" with `x` and `power`.
+            kind: "solve", "lstsq", "eigen", "svd", "pagerank", "run", or "multiply" with `x` and `power`.
             A: All that `distribute` takes, but for blocks on Dask.
             arguments: Those of that call on a distributed matrix, by name. `method`, `format`, `products`,
                 `fragments`, `exchange`, `seed`, `patience` and `checkpoint_interval` go to `distribute`.

@@ -12,6 +12,10 @@ from peermv.scratch import IN_MEMORY, Scratch
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 MOST_MODES = 32
+_FOR_ANY_SHAPE = {
+    "A solve": " Use lstsq for the x with the least residual.",
+    "An eigenproblem": " Use svd for its singular values.",
+}
 
 
 class Shaped(Protocol):
@@ -28,7 +32,10 @@ class RowSums:
 def require_square(matrix: Shaped, job: str) -> int:
     rows, columns = matrix.shape
     if rows != columns or rows == 0:
-        raise InputError(f"{job} needs a square matrix with rows, and this one is {rows:,} × {columns:,}.")
+        raise InputError(
+            f"{job} needs a square matrix with rows, and this one is {rows:,} × {columns:,}."
+            + _FOR_ANY_SHAPE.get(job, "")
+        )
     return rows
 
 

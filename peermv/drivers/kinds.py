@@ -14,9 +14,11 @@ from peermv.drivers import power as powers
 from peermv.drivers.eigen import EigenResult, eigen
 from peermv.drivers.integers import require_exact
 from peermv.drivers.journal import JournaledRunner
+from peermv.drivers.least_squares import LeastSquaresResult, lstsq
 from peermv.drivers.own import RunResult, run_stored
 from peermv.drivers.pagerank import PageRankResult, pagerank
 from peermv.drivers.solve import SolveResult, solve
+from peermv.drivers.svd import SvdResult, svd
 from peermv.errors import InputError
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
@@ -61,6 +63,8 @@ KINDS = {
     "multiply": DetachedKind(multiply, ProductResult, "y", is_bare=True),
     "solve": DetachedKind(solve, SolveResult, "x"),
     "eigen": DetachedKind(eigen, EigenResult, "vectors"),
+    "lstsq": DetachedKind(lstsq, LeastSquaresResult, "x"),
+    "svd": DetachedKind(svd, SvdResult, "right"),
     "pagerank": DetachedKind(pagerank, PageRankResult, "ranks", is_bare=True),
     "run": DetachedKind(run_stored, RunResult, "state"),
 }

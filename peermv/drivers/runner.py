@@ -10,6 +10,7 @@ from peermv.coordinator.worker_pool import NoPeersError
 from peermv.drivers import audit
 from peermv.drivers.central import iterate_centrally
 from peermv.drivers.history import SolveHistory
+from peermv.errors import InputError
 from peermv.links import LinkModel
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
@@ -49,6 +50,11 @@ class Runner(Protocol):
 
     async def compute(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
         """Run work on the submitter that takes about `cost_s` on the reference machine."""
+
+
+def require_direct_exchange(runner: Runner, job: str) -> None:
+    if runner.exchange != "direct":
+        raise InputError(f"{job} needs the exchange direct. {runner.exchange} is only a baseline.")
 
 
 def solve_times(

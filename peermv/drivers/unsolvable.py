@@ -14,9 +14,11 @@ from peermv.scratch import each_stretch
 
 NO_SOLUTION = (
     "The matrix is singular to double precision, and b isn't in its range: "
-    "no x has a residual under {:.2g}. Take the null vectors' part out of b, or fix an unknown for each. "
+    "no x has a residual under {:.2g}. Use lstsq for the x with the least residual, "
+    "take the null vectors' part out of b, or fix an unknown for each. "
     "If huge penalties tie unknowns together, lower them: they round the other entries away."
 )
+IF_SINGULAR = "If the matrix is singular, lstsq gives the x with the least residual."
 _ZERO = 16 * EPSILON  # of the magnitudes that cancel in an entry of Aᴴ z
 _CLEAR_MISS = 100  # times rtol. If z were null only to rounding, x would be so large that A x rounds by more
 

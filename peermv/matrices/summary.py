@@ -69,7 +69,7 @@ class MatrixSummary:
         magnitudes, diagonal = zeros(self.rows), zeros(self.rows, self.source.dtype)
         are_summed_there = self.source.is_elsewhere  # the terms, in a pass of their own
         transposed = (
-            self._summed(_transposed_terms, probe) if are_summed_there else zeros(self.rows, self.dtype)
+            self._summed(transposed_terms, probe) if are_summed_there else zeros(self.rows, self.dtype)
         )
         product, largest, bandwidth = zeros(self.rows, self.dtype), 0.0, 0
         operand, own = self.scratch.contiguous(probe, self.dtype), [] if are_summed_there else [probe]
@@ -87,8 +87,8 @@ class MatrixSummary:
 
     def adjoint_product(self, y: Array) -> Array:
         if self.dtype.kind != "c":
-            return self._summed(_transposed_terms, y)
-        return self._summed(_transposed_terms, y.conj()).conj()
+            return self._summed(transposed_terms, y)
+        return self._summed(transposed_terms, y.conj()).conj()
 
     def absolute_product(self, x: Array, transposed: bool = False) -> Array:
         if transposed:
@@ -153,7 +153,7 @@ class MatrixSummary:
     def _symmetries(self) -> Symmetries:
         """Compares A v with Aᵀ v for a random real v, which costs less than transposing."""
         probe = self._probe()
-        return self._compared(self.product(probe), self._summed(_transposed_terms, probe))
+        return self._compared(self.product(probe), self._summed(transposed_terms, probe))
 
     def _compared(self, product: Array, transposed: Array) -> Symmetries:
         def agree(mirror: Callable[[Array], Array]) -> bool:
@@ -265,7 +265,7 @@ class MatrixSummary:
 
 def _surveyed(rows: slice, block: Csr, *probes: Array) -> tuple[Array, Array, Array, list[Terms], float, int]:
     """The last of `probes` goes by columns. One before it goes by rows, and gives terms."""
-    terms = [_transposed_terms(rows, block, own) for own in probes[:-1]]
+    terms = [transposed_terms(rows, block, own) for own in probes[:-1]]
     return (
         *(row_magnitudes(block), _diagonal(rows, block), block @ probes[-1]),
         *(terms, largest_part(block.data), _bandwidth(rows, block)),
@@ -294,7 +294,7 @@ def _bandwidth(picked: Selection, block: Csr) -> int:
     return int(max(left.max(initial=0), right.max(initial=0)))
 
 
-def _transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
+def transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
     """A block's part of Aᵀ y, in a time that doesn't grow with the columns that it leaves alone."""
     widest = max(2 * block.nnz, BLOCK_ENTRIES)
     if block.shape[1] <= max(widest, 2 * block.shape[0]):
@@ -308,7 +308,7 @@ def _transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
 
 
 def _absolute_terms(rows: slice, block: Csr, y: Array) -> Terms:
-    return _transposed_terms(rows, _absolute(block), y)
+    return transposed_terms(rows, _absolute(block), y)
 
 
 def _absolute(block: Csr) -> Csr:

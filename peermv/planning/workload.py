@@ -9,7 +9,7 @@ from peermv.partitioning import Partition
 from peermv.planning.reductions import MAX_NEIGHBOURS
 from peermv.solvers.descriptor import Workspace
 
-JOBS = ("multiply", "solve", "eigen", "pagerank")
+JOBS = ("multiply", "solve", "lstsq", "eigen", "svd", "pagerank")
 
 # Reference seconds of each method: to start, for each fragment, for each row, and for each stored entry.
 _PARTITION_COSTS = {
@@ -86,6 +86,8 @@ def expected_products(A: Csr | RowSource, job: str) -> int:
         return 1
     if job == "pagerank":
         return 100  # 0.85 ** 100 is about 1e-7
+    if job in ("lstsq", "svd"):  # two an iteration
+        return min(max(2 * math.isqrt(min(A.shape)), 100), 1000)
     # Krylov methods take about twice the diameter of a 2-D mesh; eigenvalues take several such runs.
     iterations = min(max(2 * math.isqrt(A.shape[0]), 50), 5000)
     return iterations if job == "solve" else 3 * iterations

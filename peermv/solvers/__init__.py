@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from peermv.solvers.descriptor import SolverDescriptor
 
 SOLVERS = ["cg", "pipecg", "fcg", "minres", "gmres", "bicgstab"]  # of A x = b
-OTHER_SOLVERS = ["lobpcg", "krylov_schur", "pagerank", "power", "own"]
+OTHER_SOLVERS = ["lobpcg", "krylov_schur", "lsqr", "lanczos", "pagerank", "power", "own"]
 IN_LOCKSTEP = " in lockstep"  # after the name of a solver of A x = b, for a block of right-hand sides
 WHICH = ("largest", "smallest", "magnitude")
 

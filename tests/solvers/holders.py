@@ -82,8 +82,10 @@ class MemoryRunner:
         dtype = np.result_type(self.summary.dtype, *inputs.values(), *saved.vectors.values())
 
         async def hold(A):
+            maps = {one.size: one for one in (A.column_map, A.row_map)}
+
             def own(vectors):
-                parts = {name: vector[A.row_map.ids] for name, vector in vectors.items()}
+                parts = {name: vector[maps[len(vector)].ids] for name, vector in vectors.items()}
                 for part in parts.values():
                     part.flags.writeable = False
                 return parts

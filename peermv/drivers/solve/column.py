@@ -10,7 +10,7 @@ from peermv.drivers.causes import ROUNDING, UNCONFIRMED, in_words
 from peermv.drivers.residuals import Candidate, ResidualCheck
 from peermv.drivers.solve.grouping import GroupedRuns
 from peermv.drivers.solve.plan import SolvePlan
-from peermv.drivers.unsolvable import NO_SOLUTION, least_residual
+from peermv.drivers.unsolvable import IF_SINGULAR, NO_SOLUTION, least_residual
 from peermv.kernels.cost import vector_seconds
 from peermv.matrices.summary import power_of_two
 from peermv.planning.attempts import DIRECT, UNBUILDABLE, Attempt, after_failure
@@ -86,6 +86,8 @@ class ColumnSolve:
                     raise PreconditionerError(
                         f"{cause}, so {attempt} can't run. "
                         "Choose auto, another preconditioner or fewer fragments."
+                        + f" {IF_SINGULAR}"
+                        * ("singular" in cause)
                     ) from error
                 self._failures.append((attempt, cause[0].lower() + cause[1:]))
                 continue
@@ -131,12 +133,12 @@ class ColumnSolve:
             method = "MINRES" if symmetric[0] == "minres" else "CG"
             return f"{method} needs a symmetric or Hermitian matrix, and this isn't one: try auto. ({text})"
         if not self._may_go_on():
-            return f"{text}. Raise maxiter, or go on from this x."
+            return f"{text}. Raise maxiter, or go on from this x. {IF_SINGULAR}"
         if failures[-1][1] == ROUNDING:
             return f"{text}."
         if self.attempt is not None and self.attempt.symmetric and self.attempt.solver != "minres":
-            return f"{text}. CG needs a definite matrix: try solver auto."
-        return f"{text}. The matrix may be singular, or need a stronger preconditioner or fewer fragments."
+            return f"{text}. CG needs a definite matrix: try solver auto. {IF_SINGULAR}"
+        return f"{text}. It may need a stronger preconditioner or fewer fragments. {IF_SINGULAR}"
 
     def _may_go_on(self) -> bool:
         return self._iterations < self._last_iteration and not self._plan.abandoned
