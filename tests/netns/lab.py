@@ -1,7 +1,7 @@
 """Hosts in network namespaces, on one bridge that leads nowhere else. Needs Linux and root.
 
-The kernel limits each host's rate (tc), wirefilter delays its link, and nftables cuts it off or hides it
-behind NAT. Debian's packages: iproute2, iputils-ping, nftables, vde-switch, vde-wirefilter.
+The kernel limits each host's rate (tc), wirefilter delays its link, and nftables drops packets, cuts it off
+or hides it behind NAT. Debian's packages: iproute2, iputils-ping, nftables, vde-switch, vde-wirefilter.
 """
 
 import os
@@ -55,18 +55,39 @@ class Host:
         for line in lines:
             self.run(*line.split())
 
+    def limit(self, device, bytes_per_s):
+        if bytes_per_s is not None:
+            rate = f"rate {round(8 * bytes_per_s)}bit burst 1600 limit 8000000"
+            self.configure(f"tc qdisc add dev {device} root tbf {rate}")
+
 
 class Lab(ExitStack):
     """Leaving the `with` block ends every process started here and removes the namespaces."""
 
     def __enter__(self):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="peermv-lab-")))
-        self.hosts = []
+        self.hosts, self._sites = [], 0
         self._switch = self._namespace("switch", "")
         self._switch.configure("ip link add name lan up type bridge")
         return self
 
-    def add_host(self, *, delay_s=0.0, bytes_per_s=None, behind_nat=False):
+    def add_site(self, uplink_bytes_per_s=None, downlink_bytes_per_s=None):
+        """A bridge of its own, with one link to the rest. Returns the `site` to give its hosts."""
+        self._sites += 1
+        site = f"site{self._sites}"
+        self._switch.configure(
+            f"ip link add name {site} up type bridge",
+            f"ip link add name {site}up type veth peer name {site}down",
+            f"ip link set dev {site}up up master {site}",
+            f"ip link set dev {site}down up master lan",
+        )
+        self._switch.limit(f"{site}up", uplink_bytes_per_s)
+        self._switch.limit(f"{site}down", downlink_bytes_per_s)
+        return site
+
+    def add_host(
+        self, *, delay_s=0.0, bytes_per_s=None, downlink_bytes_per_s=None, site="lan", behind_nat=False
+    ):
         """A host whose link adds `delay_s` each way. The latency between two hosts is the sum of theirs."""
         number = len(self.hosts) + 1
         host = self._namespace(f"host{number}", f"10.77.0.{number}")
@@ -74,17 +95,35 @@ class Lab(ExitStack):
         port = f"port{number}"
         self._switch.configure(f"ip link add name {port} up type veth peer name eth0 netns {edge.namespace}")
         edge.configure(f"ip address add {host.address}/24 dev eth0", "ip link set dev eth0 up")
-        if bytes_per_s is not None:
-            limit = f"root tbf rate {round(8 * bytes_per_s)}bit burst 1600 limit 8000000"
-            edge.configure(f"tc qdisc add dev eth0 {limit}")
-            self._switch.configure(f"tc qdisc add dev {port} {limit}")
+        edge.limit("eth0", bytes_per_s)
+        self._switch.limit(port, downlink_bytes_per_s or bytes_per_s)
         self._switch.configure(
-            f"ip link set dev {self._delay(port, delay_s) if delay_s else port} master lan"
+            f"ip link set dev {self._delay(port, delay_s) if delay_s else port} master {site}"
         )
         if behind_nat:
             self._hide(host, edge, number)
         self.hosts.append(host)
         return host
+
+    def act_as_wide_area(self, congestion_control="cubic"):
+        """Choose the hosts' TCP, and spare them ARP's round trip, which no distant host would need."""
+        hardware = {host: host.run("cat", "/sys/class/net/eth0/address").strip() for host in self.hosts}
+        for host in self.hosts:
+            lines = [f"route change 10.77.0.0/24 dev eth0 congctl {congestion_control}"]
+            lines += [
+                f"neighbour replace {one.address} lladdr {hardware[one]} dev eth0" for one in self.hosts
+            ]
+            host.run("ip", "-batch", "-", input="\n".join(lines))
+
+    def lose(self, share):
+        """From now on, every host drops that share of the TCP packets that reach it."""
+        for host in self.hosts:
+            host.run(
+                "nft",
+                "add table ip lossy; add chain ip lossy input { type filter hook input priority 0; }; "
+                "flush chain ip lossy input; add rule ip lossy input iifname eth0 ip protocol tcp "
+                f"numgen random mod 1000000 < {round(share * 1e6)} drop",
+            )
 
     def start(self, host, *arguments, **options):
         """A process on `host`. Unless `options` say otherwise, its output goes to `logs()`."""
