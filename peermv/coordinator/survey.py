@@ -17,8 +17,10 @@ from peermv.protocol.echoes import (
     LARGEST_BALLAST_BYTES,
     LONG_ENOUGH_S,
     SHORTEST_TRANSFER_S,
+    TRIES_A_SIZE,
     EchoTimer,
     ballast_sizes,
+    may_be_slow_start,
 )
 from peermv.protocol.messages import Measure, Measured
 from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
@@ -88,11 +90,14 @@ class Survey:
     ) -> tuple[float, dict[PeerId, float]]:
         """Our own link's rate, and the least that each peer's can be."""
         for size_bytes in ballast_sizes(most_bytes):
-            elapsed = await self._echo_all(workers, size_bytes * outward, size_bytes * (not outward))
-            busy = {
-                one.id: max(total_s - one.round_trip_s, SHORTEST_TRANSFER_S)
-                for one, total_s in zip(workers, elapsed, strict=True)
-            }
+            for _ in range(TRIES_A_SIZE):
+                elapsed = await self._echo_all(workers, size_bytes * outward, size_bytes * (not outward))
+                busy = {
+                    one.id: max(total_s - one.round_trip_s, SHORTEST_TRANSFER_S)
+                    for one, total_s in zip(workers, elapsed, strict=True)
+                }
+                if not any(may_be_slow_start(size_bytes, one.round_trip_s, busy[one.id]) for one in workers):
+                    break
             if max(busy.values()) >= LONG_ENOUGH_S:
                 break
         usual_s = 2 * statistics.median_low(busy.values())

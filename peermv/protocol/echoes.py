@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from peermv.links.tcp import slow_start_s
 from peermv.protocol.messages import Echo, Measure, Measured
 from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
 from peermv.protocol.world import PeerId
@@ -15,6 +16,7 @@ LARGEST_BALLAST_BYTES = 2 * 1024 * 1024
 LONG_ENOUGH_S = 0.05
 SHORTEST_TRANSFER_S = 1e-5
 ROUND_TRIPS_WITHIN_S = 4.0
+TRIES_A_SIZE = 3  # each opens TCP's window further
 
 
 def ballast_sizes(most_bytes: int) -> Iterator[int]:
@@ -24,6 +26,11 @@ def ballast_sizes(most_bytes: int) -> Iterator[int]:
     while 2 * size_bytes <= most_bytes:
         size_bytes = min(8 * size_bytes, most_bytes)
         yield size_bytes
+
+
+def may_be_slow_start(size_bytes: int, round_trip_s: float, busy_s: float) -> bool:
+    """Whether a transfer's time may tell of TCP's window, and not of the link."""
+    return round_trip_s / 2 < busy_s < 2 * slow_start_s(size_bytes, round_trip_s, math.inf)
 
 
 class EchoTimer:
@@ -70,9 +77,12 @@ class EchoTimer:
     async def _rate(self, peer: PeerId, round_trip_s: float, most_bytes: int) -> float:
         rate = 0.0
         for size_bytes in ballast_sizes(most_bytes):
-            if (seconds := await self.seconds(peer, size_bytes)) is None:
-                break
-            busy_s = max(seconds - round_trip_s, SHORTEST_TRANSFER_S)
+            for _ in range(TRIES_A_SIZE):
+                if (seconds := await self.seconds(peer, size_bytes)) is None:
+                    return rate
+                busy_s = max(seconds - round_trip_s, SHORTEST_TRANSFER_S)
+                if not may_be_slow_start(size_bytes, round_trip_s, busy_s):
+                    break
             rate = size_bytes / busy_s
             if busy_s >= LONG_ENOUGH_S:
                 break
