@@ -22,7 +22,7 @@ from peermv.coordinator.suspicion import Detector
 from peermv.coordinator.tasks import gather_or_cancel
 from peermv.coordinator.upload import OnStage, Upload
 from peermv.coordinator.waiting_line import BytesByPeer
-from peermv.coordinator.wiring import sum_route, wire_for
+from peermv.coordinator.wiring import connections, sum_route, wire_for
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError, ShortageError
 from peermv.kernels.cost import product_seconds
@@ -254,6 +254,9 @@ class Deployment:
         self.portions = dict(zip(workers, portions, strict=True))
         self._held = {worker: held for worker, held in self._held.items() if worker in wires}
         self._seen &= set(members)
+        if self._channel.shared is None:  # otherwise the workers talk through pipes
+            for worker, notice in connections(wires):
+                self._channel.send(worker.id, notice)
         self._is_wired = await self._equip_all(wires)
         self.ever_held.update(worker.id for worker in workers if self._held.get(worker))
 

@@ -61,12 +61,12 @@ class Job:
         self.id, self.identity, self.options = job_id, site.identity, options
         self.summary = MatrixSummary(source)
         self.derived: dict[type, Any] = {}  # what drivers keep between calls, until the values change
-        self.world = world = site.world
+        world, shaper = site.world.emulating(setting.emulated, 0)
+        self.world = world
         self.progress = CallProgress(world)
         self.last_call = CallCosts()
         self._site, self._setting = site, setting
         self._metrics = metrics = JobMetrics(world.clock, options.trace)
-        shaper = world.shaper(setting.emulated, 0) if setting.emulated and world.shaper else None
         watch_every_s = max(1.0, len(site.workers()) / PROBES_A_SECOND)
         self._channel = channel = (Channel if setting.world == "real" else CountingChannel)(
             site.rpc, job_id, self, metrics, shaper, watch_every_s, coordinates=True

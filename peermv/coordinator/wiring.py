@@ -1,6 +1,6 @@
 """The `Wire` message of each worker: its halo neighbours, and its place in the sums."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from peermv.coordinator.worker_pool import WorkerRecord
 from peermv.linalg.sum_routes import SumRoute
 from peermv.links import LinkModel
 from peermv.planning import best_sum_route
-from peermv.protocol.messages import Partner, Wire
+from peermv.protocol.messages import Connect, Partner, Wire
 
 CROWD, CROWDED_FANOUT = 8, 6
 
@@ -40,3 +40,9 @@ def wire_for(
     talks_to = (portion.plan.neighbours | sums.role(rank, len(everyone)).partners) - {rank}
     partners = [everyone[other] for other in sorted(talks_to)]
     return Wire(shape, keys, portion.plan, rank, len(everyone), sums, partners, portion.used_own)
+
+
+def connections(wires: dict[WorkerRecord, Wire]) -> Iterator[tuple[WorkerRecord, Connect]]:
+    for worker, wire in wires.items():
+        if wire.partners:
+            yield worker, Connect({partner.member.id: partner.host for partner in wire.partners})

@@ -85,6 +85,9 @@ class LinkModel(msgspec.Struct, frozen=True):
         start, end = self.host(source), self.host(destination)
         return start.last_mile_s + self.site_latencies_s[start.site][end.site] + end.last_mile_s
 
+    def round_trip_s(self, source: int, destination: int) -> float:
+        return self.latency_s(source, destination) + self.latency_s(destination, source)
+
     def site_link(self, site: int) -> SiteLink:
         return self.site_links[site] if self.site_links else SiteLink()
 

@@ -10,6 +10,7 @@ from peermv.links.packet_costs import SEGMENT_BYTES
 INITIAL_WINDOW_BYTES = 10 * SEGMENT_BYTES  # RFC 6928
 LEAST_TIMEOUT_S = 0.2  # net.ipv4.tcp_rto_min_us
 FIRST_TIMEOUT_S = 1.0  # before a round trip has been measured, RFC 6298
+LONGEST_TIMEOUT_S = 120.0  # net.ipv4.tcp_rto_max_ms
 CUBIC_BACK_OFF = 0.7  # what a loss leaves of the window, RFC 9438
 CUBIC_GROWTH = 0.4  # segments a cubed second, RFC 9438
 SET_UP_ROUND_TRIPS = 5  # one for TCP, two for ZeroMQ's greeting, two for CURVE

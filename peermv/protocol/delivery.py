@@ -92,6 +92,11 @@ class Delivery(Liveness):
             return
         self._flush(contact, lane)
 
+    def connect(self, peer: PeerId) -> None:
+        """Dial a member, with a packet that needs no answer."""
+        if peer != self.id and self._address_of(peer) and not self.is_answering(peer):
+            self._signal(self.contact(peer), ACK, "")
+
     def discard(self, job: str) -> None:
         """Drop the bulk data of a job that hasn't left yet."""
         for contact in self._contacts.values():

@@ -11,6 +11,7 @@ from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
 from peermv.matrices.dask_tasks import StagedRows
+from peermv.protocol.crossings import Crossed, Crossing
 from peermv.protocol.detached import DetachedMessage
 from peermv.protocol.fields import Amount, Name
 from peermv.protocol.job_control import JobControlMessage, JobIdentity
@@ -228,6 +229,12 @@ class Partner(msgspec.Struct, array_like=True):
     host: Count
 
 
+class Connect(Tagged):
+    """Names the partners ahead of `Wire`, so that the connections open while the fragments travel."""
+
+    hosts: dict[Name, Count]  # each one's number in the job's network
+
+
 class Wire(Tagged):
     """Starts an epoch: which fragments the worker multiplies, and whom it talks to."""
 
@@ -393,6 +400,7 @@ Message: TypeAlias = (
     | Place
     | Values
     | Held
+    | Connect
     | Wire
     | Wired
     | Locate
@@ -413,6 +421,8 @@ Message: TypeAlias = (
     | Finished
     | Rejoin
     | Stop
+    | Crossing
+    | Crossed
     | JobControlMessage
     | DetachedMessage
 )

@@ -13,6 +13,7 @@ from peermv.arrays import Array
 from peermv.linalg.parcels import Parcel
 from peermv.protocol.codec import Codec, Letter
 from peermv.protocol.contact import Loss
+from peermv.protocol.crossings import Crossed, Crossing
 from peermv.protocol.delivery import Delivery
 from peermv.protocol.messages import Failure, Message, Place, RowsAhead, Values, Wire, kind_of
 from peermv.protocol.packets import BULK, CONTROL, MalformedError
@@ -111,7 +112,14 @@ class Rpc:
             self._on_unknown_job(source, letter)
             return
         size_bytes = ENVELOPE_BYTES + len(header) + sum(map(len, buffers)) + shared_bytes
-        if channel.shaper is None or waybill is None:
+        if channel.shaper is None:
+            channel.deliver(source, letter, size_bytes)
+        elif isinstance(letter.message, Crossing):
+            answer = partial(channel.send_aside, source)
+            channel.shaper.on_crossing(channel.hosts.get(source, 0), letter.message, answer)
+        elif isinstance(letter.message, Crossed):
+            channel.shaper.on_crossed(letter.message)
+        elif waybill is None:
             channel.deliver(source, letter, size_bytes)
         else:
             deliver = partial(channel.deliver, source, letter, size_bytes)
@@ -226,6 +234,17 @@ class Channel:
     def send(self, peer: PeerId, message: Message) -> None:
         """Queue a message. Its arrays must not change afterwards."""
         self._send_letter(peer, Letter(self.job, self.epoch, message))
+
+    def send_aside(self, peer: PeerId, message: Message) -> None:
+        """For the emulator's own messages, which are neither held back nor counted."""
+        header, frames, _ = self._rpc.codec.encode(Letter(self.job, self.epoch, message))
+        self._rpc.transmit(peer, header, frames, CONTROL, None, self.job, self._is_workers)
+
+    def connect(self, peer: PeerId, host: int) -> None:
+        """Open a connection ahead of the first message, which would wait five round trips for it."""
+        self._rpc.delivery.connect(peer)
+        if self.shaper is not None:
+            self.shaper.connect(host)
 
     def answer(self, peer: PeerId, request: Letter, message: Message) -> None:
         if request.call:

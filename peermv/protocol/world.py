@@ -6,13 +6,14 @@ event loop, which in a simulation keeps virtual time.
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Annotated, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import msgspec
 
 from peermv.links import LinkModel
+from peermv.protocol.crossings import Crossed, Crossing
 from peermv.protocol.shared_memory import SharedMemory
 
 T = TypeVar("T")
@@ -100,7 +101,18 @@ class Compute(Protocol):
 
 
 class Shaper(Protocol):
-    """One host's emulated link, for the messages of one job."""
+    """One host's emulated link and speed, for one job."""
+
+    ask_submitter: Callable[[Crossing], None]  # a worker sets it, and the answers come to `on_crossed`
+
+    def slowed(self, compute: Compute) -> Compute: ...
+
+    def connect(self, host: int) -> None:
+        """Start to open a connection, ahead of the first message."""
+
+    def on_crossing(self, host: int, crossing: Crossing, answer: Callable[[Crossed], None]) -> None: ...
+
+    def on_crossed(self, crossed: Crossed) -> None: ...
 
     def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[Waybill], None]) -> None:
         """Call `send` when the message may really leave for `host`, with a waybill for its `arrive`."""
@@ -122,3 +134,10 @@ class World:
     clock: Callable[[], float]
     rng: random.Random
     shaper: Callable[[LinkModel, int], Shaper] | None = None  # from a network and this peer's host number
+
+    def emulating(self, network: LinkModel | None, host: int) -> tuple["World", Shaper | None]:
+        """The world of one job, with that host's speed, and its link."""
+        if network is None or self.shaper is None:
+            return self, None
+        shaper = self.shaper(network, host)
+        return replace(self, compute=shaper.slowed(self.compute)), shaper

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from peermv.coordinator.options import Setting
-from peermv.errors import NetworkError
+from peermv.errors import InputError, NetworkError
 from peermv.links import LinkModel
 from peermv.peer.keeper.service import Storage
 from peermv.peer.keeper.store import Store
@@ -31,6 +31,7 @@ MEMORY_BYTES = 16 * 10**9  # that each simulated peer accepts
 DISK_BYTES = 4 * 10**9  # for its detached jobs
 REJOIN_DELAY_S = 5.0
 RETURN_WITHIN_S = 60.0
+RELAYS_CHECKED_EVERY_S = 0.05
 ALLOCATIONS_A_COLLECTION = 100_000
 
 
@@ -42,6 +43,9 @@ class SimulatedCluster:
 
     def __init__(self, peers: int, network: LinkModel, seed: int, faults: Faults | None = None) -> None:
         self._schedule = (faults or Faults()).schedule(peers, seed)
+        present = (number for number in range(peers + 1) if number not in self._schedule.late)
+        if all(network.host(number).behind_nat for number in present):
+            raise InputError("Every host is behind NAT, so none can reach another. Leave one outside.")
         self._has_begun = False
         self.loop = VirtualLoop()
         self.hosts = Hosts(self.loop, network, seed)
@@ -85,10 +89,10 @@ class SimulatedCluster:
         self.applied.append(event)
         if event.kind == "join":
             for _ in event.peers:
-                self._arrive(self.hosts.add(), entries=[0])
+                self._arrive(self.hosts.add(), self._entries())
         elif event.kind == "restart":
             for number in event.peers:
-                self.restart(number, entries=[0])
+                self.restart(number, self._entries())
         elif event.kind == "crash" and 0 in event.peers:
             self.hosts.apply(dataclasses.replace(event, peers=tuple(filter(None, event.peers))))
             self._crash_submitter()
@@ -126,9 +130,27 @@ class SimulatedCluster:
         present = {
             number: node for number, node in enumerate(self.nodes) if number not in self._schedule.late
         }
+        hidden = [number for number in present if self._network.host(number).behind_nat]
+        relay = self.nodes[min(present.keys() - {0, *hidden}, default=0)]
+        for number in hidden:  # as a failed dial-back leaves a peer that has joined through `relay`
+            membership = self.nodes[number].membership
+            membership.own = msgspec.structs.replace(membership.own, address=None, relay=relay.id)
         members = [node.member for node in present.values()]
         for number, node in present.items():
             self.hosts[number].process.context.run(node.membership.seed, members)
+        if hidden:
+            for number in hidden:
+                self.hosts[number].process.context.run(self.nodes[number].rpc.delivery.probe, relay.id)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RETURN_WITHIN_S):
+                    while not all(self.nodes[one].rpc.delivery.is_answering(relay.id) for one in hidden):
+                        await asyncio.sleep(RELAYS_CHECKED_EVERY_S)
+
+    def _entries(self) -> list[int]:
+        """Newcomers join through the submitter, if it can be dialled."""
+        if not self._network.submitter.behind_nat:
+            return [0]
+        return [number for number in range(len(self.nodes)) if not self._network.host(number).behind_nat]
 
     def setting(self, links: LinkModel) -> Setting:
         return Setting(

@@ -13,12 +13,18 @@ import functools
 import math
 import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from peermv.links import LinkModel
-from peermv.protocol.world import Lane, Waybill
+from peermv.protocol.crossings import Crossed, Crossing
+from peermv.protocol.world import Compute, Lane, Waybill
 from peermv.simulator.alarm import Alarm
 from peermv.simulator.flows import Flow, Flows, Link
+from peermv.simulator.routes import Routes
+from peermv.simulator.site_gate import GateQueue, SiteGate
+from peermv.simulator.slowed import SlowedCompute
+from peermv.simulator.tcp_sender import TcpSender, drawn_set_up_s, unhindered_bytes
 from peermv.simulator.wire import jittered_s, wire_bytes
 
 _REMEMBERED_GAPS = 4096
@@ -37,12 +43,23 @@ class Timers(Protocol):
 class _OutgoingFlow(Flow):
     """The emulated traffic to one other peer."""
 
-    __slots__ = ("latency_s", "released_s", "sent_s")
+    __slots__ = ("at_gate", "latency_s", "released_s", "sender", "sent_s")
 
-    def __init__(self, uplink: Link, downlink: Link, latency_s: float) -> None:
-        super().__init__(uplink, downlink)
-        self.latency_s = latency_s
+    def __init__(self, links: list[Link], latency_s: float, sender: TcpSender) -> None:
+        super().__init__(*links)
+        self.latency_s, self.sender = latency_s, sender
+        self.at_gate: GateQueue | None = None  # if it passes a site's shared link
         self.sent_s = self.released_s = -math.inf  # of the previous message
+
+
+@dataclass(slots=True)
+class _Departure:
+    """A message that is held back."""
+
+    flow: _OutgoingFlow
+    queued_s: float
+    size_bytes: int
+    send: Callable[[Waybill], None]
 
 
 class _IncomingFlow(Flow):
@@ -71,26 +88,55 @@ class EmulatedLink:
         self._network, self._host, self._clock = network, host, loop.time
         self._rng = random.Random(host)
         self._timers = Alarm(loop) if timers is None else timers
-        self._uplink = Link(network.host(host).uplink_bytes_per_s)
+        self._routes = Routes(network)
         self._downlink = Link(network.host(host).downlink_bytes_per_s)
-        self._far_downlinks: dict[int, Link] = {}
-        self._outgoing: dict[tuple[int, Lane], _OutgoingFlow] = {}
+        self._connected = {host}
+        self._dials: dict[int, list[Callable[[], None]]] = {}  # what waits for each new connection
+        self._outgoing: dict[tuple[int, int], _OutgoingFlow] = {}
         self._incoming: dict[tuple[int, Lane], _IncomingFlow] = {}
         # No message is released sooner after it has left the uplink, so one wake-up serves for both.
-        slack_s = self._half_s(_least_latency_s(network, host))
-        self._sending = Flows(
-            loop.time, lambda due_s, look: self._timers.call_at(due_s + slack_s, look), self._propagate
-        )
+        self._slack_s = self._half_s(_least_latency_s(network, host))
+        self._sending = Flows(loop.time, self._call_after_slack, self._on_sent)
         self._receiving = Flows(loop.time, self._timers.call_at, self._hand_over)
         self._idle = _IdleTime(loop.time())
+        self._gate = SiteGate(network, loop.time, self._timers.call_at)
+        self.ask_submitter: Callable[[Crossing], None] = functools.partial(
+            self._gate.admit, host, answer=self.on_crossed
+        )
+
+    def slowed(self, compute: Compute) -> Compute:
+        """No host can be faster than the real one, so speeds above 1 slow the others instead."""
+        network = self._network
+        fastest = max(1.0, *(host.speed for host in (network.submitter, *network.peers)))
+        speed = network.host(self._host).speed / fastest
+        return SlowedCompute(compute, speed, self._timers.call_at) if speed < 1 else compute
 
     def depart(self, host: int, lane: Lane, size_bytes: int, send: Callable[[Waybill], None]) -> None:
-        flow = self._outgoing.get((host, lane))
-        if flow is None:
-            far = self._far_downlinks.setdefault(host, Link(self._network.host(host).downlink_bytes_per_s))
-            flow = _OutgoingFlow(self._uplink, far, self._network.latency_s(self._host, host))
-            self._outgoing[host, lane] = flow
-        self._sending.add(flow, wire_bytes(size_bytes), (flow, self._clock(), send))
+        if host not in self._connected:
+            self.connect(host)
+            self._dials[host].append(functools.partial(self.depart, host, lane, size_bytes, send))
+            return
+        flow = self._outgoing.get((host, lane)) or self._open_lane(host, lane)
+        departure = _Departure(flow, self._clock(), wire_bytes(size_bytes), send)
+        if flow.at_gate is not None:
+            number = flow.at_gate.add(departure.queued_s, departure)
+            self.ask_submitter(Crossing(host, int(lane), number, departure.size_bytes))
+        self._sending.add(flow, departure.size_bytes, departure)
+
+    def on_crossing(self, host: int, crossing: Crossing, answer: Callable[[Crossed], None]) -> None:
+        self._gate.admit(host, crossing, answer)
+
+    def on_crossed(self, crossed: Crossed) -> None:
+        flow = self._outgoing.get((crossed.destination, crossed.lane))
+        if flow is not None and flow.at_gate is not None:
+            flow.at_gate.on_crossed(crossed)
+
+    def connect(self, host: int) -> None:
+        if host not in self._connected and host not in self._dials:
+            self._dials[host] = []
+            round_trip_s = self._network.round_trip_s(self._host, host)
+            open_s = self._clock() + drawn_set_up_s(round_trip_s, self._network.loss, self._rng)
+            self._timers.call_at(open_s, functools.partial(self._on_connected, host))
 
     def arrive(
         self, host: int, lane: Lane, size_bytes: int, waybill: Waybill, deliver: Callable[[], None]
@@ -99,6 +145,8 @@ class EmulatedLink:
         if flow is None:
             flow = _IncomingFlow(self._downlink, self._network.latency_s(host, self._host))
             self._incoming[host, lane] = flow
+            if host not in self._dials:
+                self._connected.add(host)
         (uplink_s, released_s), now_s = waybill, self._clock()
         left_s = self._half_s(flow.latency_s) - flow.lateness_s(released_s, now_s)
         flow.arrival_s = max(flow.arrival_s, now_s + left_s)
@@ -110,11 +158,42 @@ class EmulatedLink:
         """Drop what is still held back."""
         self._timers.close()
 
-    def _propagate(
-        self, sent_s: float, parcel: tuple[_OutgoingFlow, float, Callable[[Waybill], None]]
-    ) -> None:
-        flow, queued_s, send = parcel
-        uplink_s = sent_s - max(queued_s, flow.sent_s)
+    def _on_connected(self, host: int) -> None:
+        self._connected.add(host)
+        for depart in self._dials.pop(host):
+            depart()
+
+    def _open_lane(self, host: int, lane: Lane) -> _OutgoingFlow:
+        network, ends = self._network, (self._host, host)
+        sender = TcpSender(
+            *(network.round_trip_s(*ends), network.bytes_per_s(*ends), network.loss),
+            *(self._rng, self._call_after_slack, self._propagate),
+        )
+        flow = _OutgoingFlow(self._routes.between(*ends), network.latency_s(*ends), sender)
+        if self._routes.of_sites(*ends):
+            flow.at_gate = GateQueue(self._through_tcp)
+        self._outgoing[host, lane] = flow
+        return flow
+
+    def _call_after_slack(self, due_s: float, callback: Callable[[], None]) -> None:
+        self._timers.call_at(due_s + self._slack_s, callback)
+
+    def _on_sent(self, sent_s: float, departure: _Departure) -> None:
+        if departure.flow.at_gate is None:
+            self._through_tcp(sent_s, departure)
+        else:
+            departure.flow.at_gate.on_sent(sent_s)
+
+    def _through_tcp(self, sent_s: float, departure: _Departure) -> None:
+        if departure.size_bytes > unhindered_bytes(self._network.loss):
+            departure.flow.sender.send(departure.queued_s, sent_s, departure.size_bytes, departure)
+        else:
+            self._propagate(sent_s, departure)
+
+    def _propagate(self, sent_s: float, departure: _Departure) -> None:
+        flow, send = departure.flow, departure.send
+        sent_s = max(sent_s, flow.sent_s)
+        uplink_s = sent_s - max(departure.queued_s, flow.sent_s)
         delay_s = jittered_s(flow.latency_s, self._network.jitter_s, self._rng)
         flow.sent_s = sent_s
         flow.released_s = max(flow.released_s, sent_s + delay_s - self._half_s(flow.latency_s))

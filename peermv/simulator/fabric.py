@@ -10,6 +10,8 @@ from typing import Any
 from peermv.links import LinkModel
 from peermv.simulator.flows import Flow, Flows, Link
 from peermv.simulator.loop import VirtualLoop
+from peermv.simulator.routes import Routes
+from peermv.simulator.tcp_sender import TcpSender, drawn_set_up_s, unhindered_bytes
 from peermv.simulator.wire import jittered_s
 
 
@@ -33,20 +35,23 @@ def _among(host: int, side: tuple[int, ...] | None, other_side: tuple[int, ...] 
 class _Path(Flow):
     """One lane from one host to another."""
 
-    __slots__ = ("destination", "last_arrival_s", "latency_s", "severed", "source")
+    __slots__ = ("destination", "last_arrival_s", "latency_s", "sender", "severed", "source")
 
-    def __init__(self, source: int, destination: int, links: tuple[Link, Link], latency_s: float) -> None:
+    def __init__(self, source: int, destination: int, links: list[Link], latency_s: float) -> None:
         super().__init__(*links)
         self.source, self.destination, self.latency_s = source, destination, latency_s
         self.last_arrival_s = 0.0
         self.severed = False
+        self.sender: TcpSender | None = None
 
 
-_Parcel = tuple[_Path, Callable[..., None], tuple[Any, ...]]
+# It ends with when it was queued and its size, if it has yet to pass its path's `TcpSender`.
+_Parcel = tuple[_Path, Callable[..., None], tuple[Any, ...], tuple[float, int] | None]
+_Dial = list[tuple[int, int, Callable[..., None], tuple[Any, ...]]]  # the packets that wait for a connection
 
 
 class Fabric:
-    """A packet passes its sender's uplink and its receiver's downlink at once, then waits out the latency."""
+    """A packet passes all the links of its route at once, then waits for TCP and for the latency."""
 
     def __init__(self, loop: VirtualLoop, network: LinkModel, rng: random.Random) -> None:
         self.loop, self.network = loop, network
@@ -54,7 +59,9 @@ class Fabric:
         # The network's own timers belong to no process, so that they go on when one stalls.
         self.call_at = functools.partial(loop.call_at, context=contextvars.Context())
         self._flows = Flows(loop.time, self.call_at, self._propagate)
-        self._links: dict[int, tuple[Link, Link]] = {}
+        self._routes = Routes(network)
+        self._unhindered_bytes = unhindered_bytes(network.loss)
+        self._dials: dict[tuple[int, int], _Dial] = {}
         self._paths: dict[tuple[int, int], dict[int, _Path]] = {}
         self._cuts: list[Cut] = []
         self._lossy: dict[tuple[int, int], None] = {}
@@ -71,23 +78,32 @@ class Fabric:
         """Call `arrive(*args)` when the packet gets there, in order on its lane, unless it is lost."""
         if self._cuts and self._loses(source, destination):
             return
-        lanes = self._paths.get((source, destination))
-        if lanes is None:
-            lanes = self._paths[source, destination] = {}
-        path = lanes.get(lane)
-        if path is None:
-            links = self._links_of(source)[0], self._links_of(destination)[1]
-            path = lanes[lane] = _Path(
-                source, destination, links, self.network.latency_s(source, destination)
-            )
-        self._flows.add(path, size_bytes, (path, arrive, args))
+        if self._dials and (dial := self._dials.get((source, destination))) is not None:
+            dial.append((lane, size_bytes, arrive, args))
+            return
+        try:
+            path = self._paths[source, destination][lane]
+        except KeyError:
+            path = self._path(source, destination, lane)
+        for_tcp = (self.loop.time(), size_bytes) if size_bytes > self._unhindered_bytes else None
+        self._flows.add(path, size_bytes, (path, arrive, args, for_tcp))
+
+    def dial(self, source: int, destination: int) -> None:
+        """Hold back the packets from `source` for as long as it takes to open a connection."""
+        if (source, destination) not in self._dials:
+            dial = self._dials[source, destination] = []
+            round_trip_s = self.network.round_trip_s(source, destination)
+            open_s = self.loop.time() + drawn_set_up_s(round_trip_s, self.network.loss, self._rng)
+            self.call_at(open_s, self._open, source, destination, dial)
 
     def discard_unsent(self, source: int, destination: int) -> None:
+        self._dials.pop((source, destination), None)
         for path in self._paths.get((source, destination), {}).values():
             self._flows.drop(path)
 
     def sever(self, source: int, destination: int) -> None:
         """Lose all that is on its way. Later packets pass."""
+        self._dials.pop((source, destination), None)
         for path in self._paths.pop((source, destination), {}).values():
             self._flows.drop(path)
             path.severed = True
@@ -109,17 +125,37 @@ class Fabric:
             self._lossy[source, destination] = None
         return lost
 
-    def _links_of(self, number: int) -> tuple[Link, Link]:
-        if number not in self._links:
-            host = self.network.host(number)
-            self._links[number] = Link(host.uplink_bytes_per_s), Link(host.downlink_bytes_per_s)
-        return self._links[number]
+    def _path(self, source: int, destination: int, lane: int) -> _Path:
+        lanes = self._paths.setdefault((source, destination), {})
+        if lane not in lanes:
+            links = self._routes.between(source, destination)
+            lanes[lane] = _Path(source, destination, links, self.network.latency_s(source, destination))
+        return lanes[lane]
+
+    def _open(self, source: int, destination: int, dial: _Dial) -> None:
+        if self._dials.get((source, destination)) is dial:
+            del self._dials[source, destination]
+            for lane, size_bytes, arrive, args in dial:
+                self.carry(source, destination, lane, size_bytes, arrive, *args)
+
+    def _through_tcp(self, sent_s: float, parcel: _Parcel, queued_s: float, size_bytes: int) -> None:
+        path = parcel[0]
+        if path.sender is None:
+            network, ends = self.network, (path.source, path.destination)
+            path.sender = TcpSender(
+                *(network.round_trip_s(*ends), network.bytes_per_s(*ends), network.loss),
+                *(self._rng, self.call_at, self._propagate),
+            )
+        path.sender.send(queued_s, sent_s, size_bytes, (*parcel[:3], None))
 
     def _propagate(self, sent_s: float, parcel: _Parcel) -> None:
-        path = parcel[0]
+        path, arrive, args, for_tcp = parcel
+        if for_tcp is not None:
+            self._through_tcp(sent_s, parcel, *for_tcp)
+            return
         arrival_s = sent_s + jittered_s(path.latency_s, self.network.jitter_s, self._rng)
         path.last_arrival_s = max(path.last_arrival_s, arrival_s)
-        self.call_at(path.last_arrival_s, self._arrive, *parcel)
+        self.call_at(path.last_arrival_s, self._arrive, path, arrive, args)
 
     def _arrive(self, path: _Path, arrive: Callable[..., None], args: tuple[Any, ...]) -> None:
         if not path.severed and not (self._cuts and self._loses(path.source, path.destination)):

@@ -1,6 +1,6 @@
 """Transfers that share links max-min fairly, as competing TCP connections roughly do.
 
-Every busy flow is *owned* by the one of its two links that limits it, and is a *guest* on the other. All
+Every busy flow is *owned* by the one of its links that limits it, and is a *guest* on the others. All
 the flows that a link owns move at one rate, so the link keeps a single counter of bytes served to each,
 and a change of that rate costs the same for one flow as for a thousand. A link
 
@@ -20,10 +20,11 @@ from collections.abc import Callable
 from typing import Any
 
 _TOLERANCE = 1e-6  # rates this close count as equal, so that rounding starts no tug of war
+_ANY_RATE = 0.0, math.inf
 
 
 class Link:
-    """One direction of one host's connection to the rest."""
+    """One direction of a host's or a site's connection to the rest."""
 
     __slots__ = (
         "bytes_per_s",
@@ -41,7 +42,7 @@ class Link:
     def __init__(self, bytes_per_s: float) -> None:
         self.bytes_per_s = bytes_per_s
         self.own: dict[Flow, None] = {}
-        self.guests: dict[Flow, None] = {}
+        self.guests: dict[Flow, tuple[float, float]] = {}  # each with its band
         self.rate = 0.0  # of each own flow
         self.lowest_rate, self.highest_rate = 0.0, math.inf  # inside the bands of all own flows
         self.served_bytes = 0.0  # to each own flow, until `updated_s`
@@ -51,14 +52,13 @@ class Link:
 
 
 class Flow:
-    """A connection over two links. It moves one parcel at a time, first in, first out."""
+    """A connection over some links. It moves one parcel at a time, first in, first out."""
 
-    __slots__ = ("end_bytes", "highest_rate", "lowest_rate", "other", "owner", "queue", "ticket")
+    __slots__ = ("end_bytes", "others", "owner", "queue", "ticket")
 
-    def __init__(self, uplink: Link, downlink: Link) -> None:
-        self.owner, self.other = uplink, downlink
+    def __init__(self, first: Link, *others: Link) -> None:
+        self.owner, self.others = first, list(others)
         self.queue: deque[tuple[float, Any]] = deque()
-        self.lowest_rate, self.highest_rate = 0.0, math.inf
         self.end_bytes = 0.0
         self.ticket = -1  # tells its entry in the owner's `endings` from outdated ones
 
@@ -86,8 +86,9 @@ class Flows:
         self._catch_up(self._clock())
         flow.queue.append((size_bytes, parcel))
         if len(flow.queue) == 1:
-            if _equal_share(flow.other) < _equal_share(flow.owner):  # a guess that saves a takeover
-                flow.owner, flow.other = flow.other, flow.owner
+            for other in flow.others:
+                if _equal_share(other) < _equal_share(flow.owner):  # a guess that saves a takeover
+                    _hand_to(other, flow)
             self._attach(flow, size_bytes)
             self._rebalance(flow.owner)
             self._settle()
@@ -143,20 +144,23 @@ class Flows:
             owner.served_bytes, owner.updated_s = 0.0, self._now_s
             owner.lowest_rate, owner.highest_rate = 0.0, math.inf
             owner.endings.clear()
-        owner.own[flow] = flow.other.guests[flow] = None
-        flow.lowest_rate, flow.highest_rate = 0.0, math.inf
+        owner.own[flow] = None
         self._begin_parcel(flow, size_bytes)
-        self._unsettled[flow.other] = None
+        for other in flow.others:
+            other.guests[flow] = _ANY_RATE
+            self._unsettled[other] = None
 
     def _detach(self, flow: Flow) -> None:
-        owner, other = flow.owner, flow.other
-        del owner.own[flow], other.guests[flow]
+        owner = flow.owner
+        del owner.own[flow]
         flow.ticket = -1
         owner.due_s = math.inf
         if owner.own or owner.guests:
             self._unsettled[owner] = None
-        if other.own:
-            self._unsettled[other] = None
+        for other in flow.others:
+            del other.guests[flow]
+            if other.own:
+                self._unsettled[other] = None
 
     def _begin_parcel(self, flow: Flow, size_bytes: float) -> None:
         flow.end_bytes = flow.owner.served_bytes + size_bytes
@@ -184,10 +188,12 @@ class Flows:
             return
         lowest, highest = 0.0, math.inf
         for flow in link.own:
-            if flow.lowest_rate <= rate <= flow.highest_rate:
-                lowest, highest = max(lowest, flow.lowest_rate), min(highest, flow.highest_rate)
-            else:
-                self._unsettled[flow.other] = None
+            for other in flow.others:
+                low, high = other.guests[flow]
+                if low <= rate <= high:
+                    lowest, highest = max(lowest, low), min(highest, high)
+                else:
+                    self._unsettled[other] = None
         link.lowest_rate, link.highest_rate = lowest, highest
 
     def _admit_guests(self, link: Link) -> float:
@@ -201,27 +207,27 @@ class Flows:
                 if link.own and rate * len(link.own) <= room * (1 + _TOLERANCE):
                     break
                 room += rate
-                self._take_over(guest)
+                self._take_over(link, guest)
         if link.own:
             down, up = 1 - _TOLERANCE, 1 + _TOLERANCE
         else:
             down, up = 0.0, max(1.0, link.bytes_per_s / (link.bytes_per_s - room))
         for guest in link.guests:
             owner = guest.owner
-            guest.lowest_rate, guest.highest_rate = owner.rate * down, owner.rate * up
-            if guest.lowest_rate > owner.lowest_rate:
-                owner.lowest_rate = guest.lowest_rate
-            if guest.highest_rate < owner.highest_rate:
-                owner.highest_rate = guest.highest_rate
+            link.guests[guest] = low, high = owner.rate * down, owner.rate * up
+            if low > owner.lowest_rate:
+                owner.lowest_rate = low
+            if high < owner.highest_rate:
+                owner.highest_rate = high
         return room
 
-    def _take_over(self, flow: Flow) -> None:
+    def _take_over(self, link: Link, flow: Flow) -> None:
         former = flow.owner
         self._serve(former)
         left_bytes = flow.end_bytes - former.served_bytes
-        del former.own[flow], flow.other.guests[flow]
+        del former.own[flow], link.guests[flow]
         former.due_s = math.inf
-        flow.owner, flow.other = flow.other, former
+        _hand_to(link, flow)
         self._attach(flow, left_bytes)
 
     def _schedule(self, link: Link) -> None:
@@ -232,6 +238,10 @@ class Flows:
         if due_s != link.due_s:
             link.due_s = due_s
             heapq.heappush(self._due, (due_s, next(self._tickets), link))
+
+
+def _hand_to(link: Link, flow: Flow) -> None:
+    flow.others[flow.others.index(link)], flow.owner = flow.owner, link
 
 
 def _equal_share(link: Link) -> float:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from peermv.links import LinkModel
 from peermv.protocol.world import World
+from peermv.simulator.cores import SharedCores
 from peermv.simulator.fabric import Cut, Fabric
 from peermv.simulator.faults import FaultEvent
 from peermv.simulator.loop import Process, VirtualLoop
-from peermv.simulator.processor import SimulatedCompute
+from peermv.simulator.processor import CrowdedCompute, SimulatedCompute
 from peermv.simulator.transport import SimulatedTransport
 
 
@@ -27,6 +28,7 @@ class Hosts:
     def __init__(self, loop: VirtualLoop, network: LinkModel, seed: int) -> None:
         self._loop, self._network, self._seed = loop, network, seed
         self._fabric = Fabric(loop, network, random.Random(f"jitter {seed}"))
+        self._cores = SharedCores(network.shared_cores) if network.shared_cores else None
         self._directory: dict[str, SimulatedTransport] = {}
         self._hosts: list[SimulatedHost] = []
         self.vanished: tuple[int, ...] = ()
@@ -45,7 +47,8 @@ class Hosts:
 
     def _started(self, number: int, seed: int) -> SimulatedHost:
         process = Process()
-        compute = SimulatedCompute(self._loop, self._network.host(number).speed)
+        loop, speed = self._loop, self._network.host(number).speed
+        compute = CrowdedCompute(loop, speed, self._cores) if self._cores else SimulatedCompute(loop, speed)
         transport = SimulatedTransport(number, self._fabric, self._directory, process, compute)
         world = World(transport, compute, self._loop.time, random.Random(f"host {number} {seed}"))
         return SimulatedHost(process, transport, world)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from peermv.links.packet_costs import PACKET_S
+from peermv.simulator.cores import TIME_SLICE_S, SharedCores
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -37,3 +38,30 @@ class SimulatedCompute:
 
     async def speed(self) -> float:
         return self._speed
+
+
+class CrowdedCompute(SimulatedCompute):
+    """A host that has no core of its own. It computes in time slices, and so takes turns with the others."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float, cores: SharedCores) -> None:
+        super().__init__(loop, speed)
+        self._cores = cores
+        self._turn = asyncio.Lock()
+
+    def charge_packet(self) -> float:
+        shared_s = self._cores.book(self._loop.time(), PACKET_S / self._speed)
+        self._packets_until_s = max(super().charge_packet(), shared_s)
+        return self._packets_until_s
+
+    async def run(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
+        result, left_s = function(*args), cost_s / self._speed
+        async with self._turn:
+            start_s = max(self._loop.time(), self._packets_until_s)
+            while True:
+                now_s, slice_s = self._loop.time(), min(left_s, TIME_SLICE_S)
+                start_s = max(start_s + slice_s, self._cores.book(now_s, slice_s))
+                await asyncio.sleep(start_s - now_s)
+                if not (left_s := left_s - slice_s):
+                    return result
+
+    run_slow = run

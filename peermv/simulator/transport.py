@@ -28,7 +28,7 @@ class SimulatedTransport:
     ) -> None:
         self.host = host
         self.address = f"host-{host}:7700"
-        self.dialable = True  # behind NAT it isn't, and only replies get in
+        self.dialable = not fabric.network.host(host).behind_nat  # otherwise only replies get in
         self._fabric, self._directory, self._process, self._compute = fabric, directory, process, compute
         self._peer: PeerId = ""
         self._receiver: Receiver | None = None
@@ -51,7 +51,10 @@ class SimulatedTransport:
                 return False
             remote = self._dialed[peer] = self._directory[address]
         if replying or remote.dialable:
-            self._contacts[remote] = None
+            if remote not in self._contacts:
+                self._contacts[remote] = None
+                if not replying and remote._receiver is not None:  # a refusal takes one round trip
+                    self._fabric.dial(self.host, remote.host)
             self._fabric.call_at(
                 self._compute.charge_packet(), self._transmit, remote, lane, frames, replying
             )

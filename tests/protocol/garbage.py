@@ -41,6 +41,9 @@ def sample_letters(job):
         m.Stop(1),
         m.Echo(np.zeros(3, np.uint8), 5),
         m.Open(SUBMITTER, 1, parse_network("lan")),
+        m.Connect({"a": 2}),
+        m.Crossing(2, 0, 0, 100),
+        m.Crossed(2, 0, 0, 0.1),
         m.Describe(True),
         m.Digest(5),
     ]

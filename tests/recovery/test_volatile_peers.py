@@ -186,7 +186,7 @@ def test_a_call_takes_as_long_as_the_one_before_it():
     """Freeing the last result must not stand in the next run's way."""
     with peermv.simulate(16, "lan") as net:
         D, seconds = net.distribute("poisson2d:16", "contiguous"), []
-        for _ in range(2):
+        for _ in range(3):  # the first opens the connections
             D.power(np.ones(256), 2)
             seconds.append(D.report()["seconds"])
-    assert seconds[1] == pytest.approx(seconds[0], rel=0.05)
+    assert seconds[2] == pytest.approx(seconds[1], rel=0.05)

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse.linalg
 
 import peermv
+from peermv.links.tcp import set_up_s
 
 REPLAY = """
 import hashlib, json, sys
@@ -58,7 +59,7 @@ def test_a_seed_replays_in_one_process():
 def test_one_way_delays_an_iteration(solver, least, most):
     result, _, _ = solve(8, "latency=20ms", solver=solver)
     assert result.converged
-    assert least <= result.seconds / result.iterations / 0.02 <= most
+    assert least <= (result.seconds - set_up_s(0.04)) / result.iterations / 0.02 <= most
 
 
 def test_a_bandwidth_bound_solve_takes_as_long_as_its_busiest_link():
@@ -75,7 +76,7 @@ def test_slower_peers_take_longer_in_proportion():
 
 def test_the_script_counts_from_the_first_computation():
     calm, _, _ = solve(4, "latency=200ms", solver="cg")
-    stalled, _, _ = solve(4, "latency=200ms", solver="cg", faults="stall peer 2 at 0 for 2s")
+    stalled, _, _ = solve(4, "latency=200ms", solver="cg", faults="stall peer 2 at 2s for 2s")
     assert 1.5 < stalled.seconds - calm.seconds < 2.5
 
 

@@ -1,10 +1,14 @@
 import asyncio
+import functools
+import itertools
 import random
 import threading
 
+import numpy as np
 import pytest
 
-from peermv.links import parse_network
+from peermv.links import Host, LinkModel, SiteLink, parse_network
+from peermv.links.tcp import slow_start_s
 from peermv.protocol.world import Lane
 from peermv.simulator.emulator import EmulatedLink
 from peermv.simulator.fabric import Fabric
@@ -12,6 +16,7 @@ from peermv.simulator.loop import VirtualLoop
 from peermv.simulator.wire import wire_bytes
 
 CHUNK = 256 * 1024
+CONNECTED_S = 100
 
 
 class VirtualTimers:
@@ -37,12 +42,16 @@ def emulated(network, messages):
 
             links[source].depart(destination, lane, size, arrive)
 
+        for host, link in enumerate(links):
+            link.ask_submitter = functools.partial(links[0].on_crossing, host, answer=link.on_crossed)
+        for link, host in itertools.product(links, range(9)):
+            link.connect(host)
         for index, (start_s, *message) in enumerate(messages):
-            loop.call_at(start_s, send, index, *message)
+            loop.call_at(CONNECTED_S + start_s, send, index, *message)
         await asyncio.sleep(1e4)
 
     loop.run_until_complete(play())
-    return [times[index] for index in range(len(messages))]
+    return [times[index] - CONNECTED_S for index in range(len(messages))]
 
 
 def simulated(network, messages):
@@ -76,9 +85,35 @@ def test_an_exchange_ends_when_the_simulator_says(links, pairs, chunks):
     assert max(emulated(network, messages)) == pytest.approx(max(simulated(network, messages)), rel=0.01)
 
 
+@pytest.mark.parametrize("play", [emulated, simulated])
+@pytest.mark.parametrize(
+    ("pairs", "seconds"),
+    [
+        ([(1, 2)], 1),
+        ([(1, 2), (3, 4), (5, 0)], 3),  # the odd hosts share their uplink
+        ([(2, 1), (4, 3)], 0.5),  # and a downlink four times as fast
+        ([(1, 2), (3, 5), (4, 6)], 1),  # but not within a site
+    ],
+)
+def test_hosts_share_their_sites_link(play, pairs, seconds):
+    even, odd = Host(1e8, 1e8), Host(1e8, 1e8, site=1)
+    latencies_s, links = ((1e-3, 1e-3), (1e-3, 1e-3)), (SiteLink(), SiteLink(1e6, 4e6))
+    network = LinkModel("two", even, (odd, even), latencies_s, site_links=links)
+    messages = [(0, *pair, Lane.BULK, 239_000) for pair in pairs for _ in range(4)]
+    assert max(play(network, messages)) == pytest.approx(seconds, rel=0.02)
+
+
+def test_loss_delays_as_many_messages_as_in_the_simulator():
+    network, messages = "latency=20ms,loss=5%", [(at, 0, 1, Lane.CONTROL, 99) for at in range(2000)]
+    delays = [np.mean(play(network, messages) - np.arange(2000)) for play in (emulated, simulated)]
+    assert delays == pytest.approx([0.02 + 0.24 * 0.05 / (1 - 2 * 0.05)] * 2, rel=0.15)
+
+
 def test_a_ping_during_a_long_transfer_does_not_double_it():
     messages = [(0, 1, 0, Lane.BULK, 10**6), (0.9, 2, 0, Lane.CONTROL, 50)]
-    assert emulated("latency=20ms,bandwidth=8Mbit", messages) == pytest.approx([1.066, 0.92], rel=0.002)
+    assert emulated("latency=20ms,bandwidth=8Mbit", messages) == pytest.approx(
+        [1.066 + slow_start_s(1e6, 0.04, 1e6), 0.92], rel=0.003
+    )
 
 
 def test_a_ping_overtakes_bulk_data_on_both_links():
@@ -102,6 +137,8 @@ def test_real_queueing_passes_inside_the_latency_whatever_the_senders_clock_says
             EmulatedLink(parse_network("latency=20ms"), i, VirtualTimers(loop)) for i in (0, 1)
         )
         waybills, delivered = asyncio.Queue(), asyncio.Queue()
+        sender.connect(1)
+        await asyncio.sleep(1)
         for real_s in (0.001, 0.008, 0.015, 0.001):
             start_s = loop.time()
             sender.depart(1, Lane.CONTROL, 100, waybills.put_nowait)

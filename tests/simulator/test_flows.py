@@ -1,3 +1,4 @@
+import asyncio
 import math
 import random
 
@@ -79,6 +80,31 @@ def test_competing_transfers_end_as_water_filling_says(seed):
     ]
     expected = brute_force(uplinks, downlinks, transfers)
     assert simulate(uplinks, downlinks, transfers) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_transfers_over_up_to_four_links_end_as_water_filling_says(seed):
+    rng, ties = random.Random(seed), seed % 3 == 0
+    capacities = {link: 100.0 if ties else 10 ** rng.uniform(1, 3) for link in range(rng.randint(4, 12))}
+    routes = [rng.sample(range(len(capacities)), rng.randint(2, 4)) for _ in range(rng.randint(1, 40))]
+    transfers = [(rng.randrange(3) if ties else rng.uniform(0, 10), 10 ** rng.uniform(0, 3)) for _ in routes]
+    loop, ends = VirtualLoop(), {}
+    flows = Flows(loop.time, loop.call_at, lambda time_s, index: ends.update({index: time_s}))
+    links = [Link(rate) for rate in capacities.values()]
+    for index, (start_s, size) in enumerate(transfers):
+        loop.call_at(start_s, flows.add, Flow(*(links[at] for at in routes[index])), size, index)
+    loop.run_until_complete(asyncio.sleep(1e5))
+    left, now_s = {index: size for index, (_, size) in enumerate(transfers)}, 0.0
+    while left:
+        rates = water_filling(capacities, {at: routes[at] for at in left if transfers[at][0] <= now_s})
+        starts = [start_s for start_s, _ in transfers if start_s > now_s]
+        next_s = min([*starts, *(now_s + left[at] / rate for at, rate in rates.items())])
+        for at, rate in rates.items():
+            left[at] -= rate * (next_s - now_s)
+            if left[at] < 1e-9:
+                del left[at]
+                assert ends[at] == pytest.approx(next_s, rel=1e-4)
+        now_s = next_s
 
 
 def test_a_slow_receiver_leaves_its_share_to_the_others():

@@ -10,6 +10,8 @@ from peermv.simulator.faults import FaultEvent
 from peermv.simulator.hosts import Hosts
 from peermv.simulator.loop import VirtualLoop
 
+SET_UP_DELAYS = 11  # of the first packet, as measured on a real CURVE connection
+
 
 class Inbox:
     def __init__(self, loop):
@@ -44,20 +46,22 @@ class Bench:
 
 
 def test_a_packet_takes_its_latency_its_framed_bytes_and_work_at_both_ends():
-    bench = Bench()
+    bench = Bench("latency=5ms,bandwidth=8Mbit")  # where the first window already fills the link
     bench.send(0, 1, memoryview(np.zeros(125_000)))
     bench.wait(2)
-    assert bench.inboxes[1].times == [pytest.approx(0.01 + 1514 / 1448 + 2 * PACKET_S, rel=2e-4)]
+    assert bench.inboxes[1].times == [pytest.approx(SET_UP_DELAYS * 0.005 + 1514 / 1448 + PACKET_S, rel=2e-4)]
 
 
 def test_jitter_is_seeded_centred_and_keeps_the_order():
     def arrivals(seed, gap_s):
         bench = Bench("latency=10ms,jitter=5ms", seed)
+        bench.send(1, 0)
+        bench.wait()
         for number in range(200):
-            bench.loop.call_at(number * gap_s, bench.send, 0, 1, bytes([number]))
+            bench.loop.call_at(1 + number * gap_s, bench.send, 0, 1, bytes([number]))
         bench.wait(300)
         assert bench.inboxes[1].packets == [bytes([number]) for number in range(200)]
-        return np.array(bench.inboxes[1].times) - gap_s * np.arange(200)
+        return np.array(bench.inboxes[1].times) - 1 - gap_s * np.arange(200)
 
     assert list(arrivals(1, 1e-4)) == list(arrivals(1, 1e-4)) != list(arrivals(2, 1e-4))
     delays = arrivals(1, 1)

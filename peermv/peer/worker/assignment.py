@@ -94,11 +94,13 @@ class Assignment:
         self.coordinator = coordinator
         self.had_errors = False
         self._context = context
-        self._world = world = context.world
+        world, shaper = context.world.emulating(opening.emulated, opening.host)
+        self._world = world
         self._metrics = WorkerMetrics(world, coordinator, opening, context.threads, context.may_compile)
         self.holdings = Holdings(self._metrics, partial(context.tenancy.free_bytes, job))
-        shaper = world.shaper(opening.emulated, opening.host) if opening.emulated and world.shaper else None
         self.channel = Channel(context.rpc, job, self, self._metrics, shaper)
+        if shaper is not None:
+            shaper.ask_submitter = partial(self.channel.send_aside, coordinator)
         self._buffers = Buffers(self.channel.shared)
         self._wire: m.Wire | None = None
         self._transport: EpochTransport | None = None
@@ -156,6 +158,10 @@ class Assignment:
 
     def _on_close(self, _: m.Close) -> None:
         self._context.end(self.channel.job)
+
+    def _on_connect(self, notice: m.Connect) -> None:
+        for peer, host in notice.hosts.items():
+            self.channel.connect(peer, host)
 
     def _on_stop(self, notice: m.Stop) -> None:
         self._stopped_run = max(self._stopped_run, notice.run)
@@ -380,6 +386,7 @@ class Assignment:
 
 _NOTICES: dict[type, Callable[[Assignment, Any], None]] = {
     m.Close: Assignment._on_close,
+    m.Connect: Assignment._on_connect,
     m.Stop: Assignment._on_stop,
     m.Save: Assignment._on_save,
 }
