@@ -24,6 +24,7 @@ from peermv.matrices.recipes import names_generator
 from peermv.partitioning import load_function
 from peermv.partitioning.methods import builtin_name
 from peermv.partitioning.own import FUNCTION_NAME
+from peermv.preconditioners import PRECONDITIONERS
 from peermv.simulator.fault_text import parse_faults
 from peermv.solvers import SOLVERS
 
@@ -36,6 +37,7 @@ class Input:
     value: Any
     digest: str
     stamp: tuple[int, int] | None = None  # of a file that is read only when a cell needs it
+    preconditioner: str = ""  # of a solver that names its own, as "cg+block" does
 
     def for_seed(self, seed: int) -> Any:
         """A generator draws a new matrix for each seed, unless it names a seed of its own."""
@@ -91,6 +93,12 @@ def find_method(text: str, folder: Path) -> Input:
 def find_solver(text: str, folder: Path) -> Input:
     if text.lower() in ("auto", *SOLVERS):
         return Input(text.lower(), text.lower(), text.lower())
+    if "+" in text and ":" not in text:
+        name, _, preconditioner = (word.strip() for word in text.lower().partition("+"))
+        if preconditioner not in PRECONDITIONERS:
+            raise unknown_name("preconditioner", preconditioner, PRECONDITIONERS)
+        pair = f"{name}+{preconditioner}"
+        return Input(pair, find_solver(name, folder).value, pair, preconditioner=preconditioner)
     if not FUNCTION_NAME.fullmatch(text):
         raise InputError(f"{unknown_name('solver', text, ('auto', *SOLVERS))} Your own is module:function.")
     try:

@@ -101,6 +101,8 @@ def expected_products(sweep: Sweep, A: Csr) -> int:
 
 
 def _is_auto(sweep: Sweep, cell: Cell, setting: str) -> bool:
+    if setting == "preconditioner":
+        return sweep.preconditioner(cell) == "auto"
     if setting == "fragments":
         return sweep.options.get(setting) == "auto"
     return bool(
@@ -147,7 +149,7 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
         exchange=cell.exchange,
         seed=cell.seed,
         solving=sweep.job == "solve",
-        preconditioner=cell.preconditioner or "auto",
+        preconditioner=sweep.preconditioner(cell),
         finish_together=True,
     )
     cut = plan.partition
@@ -161,7 +163,7 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
             network,
             sweep.options["iterations"],
             solver=sweep.input(cell, "solver").value,
-            preconditioner=cell.preconditioner,
+            preconditioner=sweep.preconditioner(cell),
             exchange=cell.exchange,
             holders=plan.holders,
             products=products,
@@ -191,7 +193,7 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
             exchange=cell.exchange,
             seed=cell.seed,
             solving=sweep.job == "solve",
-            preconditioner="none" if is_own else cell.preconditioner or "auto",
+            preconditioner="none" if is_own else sweep.preconditioner(cell),
             patience=sweep.input(cell, "patience").value or "auto",
             checkpoint_interval=sweep.input(cell, "checkpoint_interval").value or "auto",
         )
@@ -231,7 +233,7 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
         solver = sweep.input(cell, "solver").value
         if isinstance(solver, OwnSolver):
             return solver.solve(D, A, A @ ones, **stop)
-        D.solve(A @ ones, solver=solver, preconditioner=cell.preconditioner, **stop)
+        D.solve(A @ ones, solver=solver, preconditioner=sweep.preconditioner(cell), **stop)
     elif sweep.job == "eigen":
         D.eigen(**given("k", "which"))
     else:

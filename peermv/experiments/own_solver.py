@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 APPLIES_AT = {
     "world": ("simulated", "emulated", "real"),
     "exchange": ("direct",),
-    "preconditioner": ("none", "auto"),
+    "preconditioner": ("none", "auto", ""),
 }
 WHY_NOT = {
     "world": "The cost model can't predict it",

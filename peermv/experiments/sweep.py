@@ -101,6 +101,9 @@ class Sweep:
                 if unusable := [str(level) for level in self.levels[axis] if level not in usable]:
                     yield f"{name} is left out where the {axis} is {' or '.join(unusable)}. {WHY_NOT[axis]}."
 
+    def preconditioner(self, cell: Cell) -> str:
+        return self.input(cell, "solver").preconditioner or cell.preconditioner or "auto"
+
     def input(self, cell: Cell, axis: str) -> Input:
         return self.inputs[axis].get(str(cell.level(axis)), inputs.NOTHING)
 
@@ -157,6 +160,10 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
             _refuse_repeats(levels[axis])
     with blaming("parameters"):
         found["solver"] = inputs.with_parameters(found["solver"], settings.parameters or {})
+    if pairs := [item.name for item in found["solver"].values() if item.preconditioner]:
+        if settings.preconditioners is not None:
+            raise InputError(f"The solver {pairs[0]} names its preconditioner. Remove the 'preconditioners'.")
+        levels["preconditioner"] = [""]
     _check_own_solvers(levels, found)
     options = _options(settings, job)
     if (text := options.get("personalization")) is not None:
@@ -287,7 +294,7 @@ def _check_combinations(
                 raise InputError("Only the world \"simulated\" can cut links. Remove the other 'worlds'.")
     if "model" in worlds:
         with blaming("worlds"):
-            _check_modelled(job, levels, [item.value for item in found["solver"].values()], options)
+            _check_modelled(job, levels, list(found["solver"].values()), options)
     if "iterations" in options and ("rtol" in options or "maxiter" in options):
         raise InputError("The key 'iterations' takes the place of 'rtol' and 'maxiter'. Remove it, or them.")
     if options.get("traffic") is False and (has_networks or levels["layout"] != ["rows"]):
@@ -297,14 +304,18 @@ def _check_combinations(
 
 
 def _check_modelled(
-    job: str, levels: Mapping[str, Sequence[Level]], solvers: Sequence[object], options: Mapping[str, Any]
+    job: str, levels: Mapping[str, Sequence[Level]], solvers: Sequence[Input], options: Mapping[str, Any]
 ) -> None:
     if job not in ("multiply", "solve"):
         raise InputError(f"The cost model predicts multiply and solve, not {job}. Simulate it.")
     for axis, modelled in (("faults", ""), ("patience", ""), ("checkpoint_interval", ""), ("format", "auto")):
         if levels[axis] != [modelled]:
             raise InputError(f"The cost model knows no {AXIS_KEYS[axis]!r}. Remove them, or simulate.")
-    if job == "solve" and ("iterations" not in options or "auto" in (*solvers, *levels["preconditioner"])):
+    names = [item.value for item in solvers]
+    names += [
+        item.preconditioner or level or "auto" for item in solvers for level in levels["preconditioner"]
+    ]
+    if job == "solve" and ("iterations" not in options or "auto" in names):
         raise InputError(
             "The cost model solves nothing, so it must be told the 'iterations', 'solvers' and "
             "'preconditioners'. Add lines like these:\n"

@@ -37,15 +37,28 @@ def test_a_cell_runs_again_when_its_trace_changes(lab):
         assert lab.table()[0]["peers_at_end"] == str(peers)
 
 
+@pytest.mark.parametrize("world", ["simulated", "model"])
+def test_a_solver_may_name_its_preconditioner(lab, world):
+    def seconds(**changes):
+        lab.write('[figure]\ny = "seconds"', **SOLVE | changes, worlds=world, iterations=5)
+        lab.run()
+        return [row["seconds"] for row in lab.table()]
+
+    paired = seconds(solvers=["cg+jacobi", "CG + block"], preconditioners=None)
+    assert paired == seconds(preconditioners=["jacobi", "block"]) and len(set(paired)) == 2
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"patience": [2, "soon"]}, "In 'patience': .*'soon'"),
+        ({"solvers": "cg+block"}, "Remove the 'preconditioners'"),
+        ({"solvers": "cg+blok"}, "Did you mean 'block'"),
         ({"checkpoint_interval": 0}, "above zero"),
         ({"patience": 2, "worlds": "model"}, "knows no 'patience'"),
     ],
 )
 def test_bad_settings_are_refused(lab, changes, cause):
-    lab.write("", **SOLVE, **changes)
+    lab.write("", **SOLVE | changes)
     with pytest.raises(InputError, match=cause):
         lab.run()
