@@ -20,6 +20,12 @@ CARRIED = "carried"
 Rtol = Annotated[float, Option(min=0, metavar="R", help="Stop at this relative residual.")]
 Maxiter = Annotated[int | None, Option(min=0, metavar="M", help="Stop after this many iterations.")]
 
+Modes = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Columns that A nearly annihilates, such as rigid-body motions."),
+    Reads(),
+]
+
 
 def _one_of(names: list[str]) -> str:
     return f"auto, {', '.join(names[:-1])} or {names[-1]}."
@@ -75,11 +81,7 @@ def solve(
     x0: Annotated[Path | None, Option(metavar="FILE", help="Start from this x."), Reads()] = None,
     solver: Annotated[str, Option(metavar="S", help=_one_of(SOLVERS))] = "auto",
     preconditioner: Annotated[str, Option(metavar="P", help=_one_of(PRECONDITIONERS))] = "auto",
-    modes: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Columns that A nearly annihilates, such as rigid-body motions."),
-        Reads(),
-    ] = None,
+    modes: Modes = None,
     rtol: Rtol = 1e-8,
     maxiter: Maxiter = None,
     checkpoint: Annotated[
@@ -173,9 +175,13 @@ def eigen(
     which: Annotated[
         str, Option(metavar="W", help="largest or smallest, by real part, or magnitude.")
     ] = "largest",
+    mass: Annotated[
+        str | None, Option(metavar="FILE", help="The mass matrix M, to solve A x = λ M x."), Reads()
+    ] = None,
     v0: Annotated[
         Path | None, Option(metavar="FILE", help="Start from these guesses at the vectors."), Reads()
     ] = None,
+    modes: Modes = None,
     rtol: Rtol = 1e-8,
     maxiter: Maxiter = None,
 ) -> None:
@@ -186,19 +192,35 @@ def eigen(
     from peermv.cli import findings, running
     from peermv.cli.detaching import detach
     from peermv.drivers.arguments import require_square
-    from peermv.matrices import open_vectors
+    from peermv.drivers.eigen.mass import as_mass_matrix
+    from peermv.matrices import load, open_vectors
     from peermv.planning import expected_products
 
     require_choice("--which", which, WHICH)
-    A = running.read_problem(matrix, job, v0).matrix
+    A = running.read_problem(matrix, job, v0, modes).matrix
     rows = require_square(A, "An eigenproblem")
-    start = None if v0 is None else open_vectors(v0, rows=rows)
+    start, near_null = (None if one is None else open_vectors(one, rows=rows) for one in (v0, modes))
+    M = None if mass is None else as_mass_matrix(load(mass, base=job.base), rows)
     products = expected_products(A, "eigen")
     if job.detach:
-        detach(job, "eigen", A, products, k=k, which=which, v0=start, rtol=rtol, maxiter=maxiter)
+        detach(
+            job,
+            "eigen",
+            A,
+            products,
+            k=k,
+            which=which,
+            M=M,
+            v0=start,
+            modes=near_null,
+            rtol=rtol,
+            maxiter=maxiter,
+        )
         return
     with running.distributed(A, job, products) as D, running.live_progress(D) as on_step:
-        result = D.eigen(k, which, v0=start, rtol=rtol, maxiter=maxiter, callback=on_step)
+        result = D.eigen(
+            k, which, M=M, v0=start, modes=near_null, rtol=rtol, maxiter=maxiter, callback=on_step
+        )
     listed = findings.of_eigenpairs(result.values, result.residuals, result.errors)
     running.finish(D, job, result.vectors, {} if job.json else listed)
 

@@ -16,7 +16,7 @@ from peermv.atomic import removing_drafts_on_signals, replacing
 from peermv.checks import whole_number
 from peermv.client.bridge import Bridge, Call
 from peermv.client.operator import CheckedOperator
-from peermv.client.vector_files import check_destination, opened_if_named, written
+from peermv.client.vector_files import check_destination, loaded_if_named, opened_if_named, written
 from peermv.coordinator.job import Job
 from peermv.coordinator.scatter_gather import Operation
 from peermv.drivers.checkpoint_file import CheckpointFile
@@ -153,25 +153,31 @@ class DistributedMatrix(CheckedOperator):
         k: int | None = None,
         which: str = "largest",
         *,
+        M: Any = None,
         v0: Any = None,
+        modes: Any = None,
         rtol: float = 1e-8,
         maxiter: int | None = None,
         callback: Callback | None = None,
     ) -> EigenResult:
-        """Extreme eigenpairs. The result is false unless they converged.
+        """Extreme eigenpairs of A v = λ v, or of A v = λ M v. The result is false unless they converged.
 
         Args:
             k: How many: by default 3 of a symmetric or Hermitian matrix. Of any other, by default 1.
             which: "largest" or "smallest" by real part, or "magnitude".
+            M: A mass matrix or its file, for a symmetric or Hermitian A. It must be so too, and positive
+                definite. The vectors are then M-orthonormal.
             v0: A guess at one vector, a block with a guess in each column, or the name of a file of them.
-            rtol: Stop when each ‖A v − λ v‖ ≤ rtol |λ|, as far as rounding allows.
+            modes: As for `solve`. Rigid-body motions speed up a structure's lowest values.
+            rtol: Stop when each ‖A v − λ M v‖ ≤ rtol ‖λ M v‖, as far as rounding allows.
             maxiter: The most iterations. By default ten times the rows, and at least 10,000.
             callback: Is called with each iteration and its residual.
 
         >>> lowest = D.eigen(3, "smallest").values
+        >>> hertz = np.sqrt(D.eigen(6, "smallest", M=M).values) / (2 * np.pi)
         """
-        v0 = opened_if_named(v0, self.shape[0])
-        call = partial(eigen, k=k, which=which, v0=v0, rtol=rtol, maxiter=maxiter)
+        M, v0, modes = loaded_if_named(M), *(opened_if_named(one, self.shape[0]) for one in (v0, modes))
+        call = partial(eigen, k=k, which=which, M=M, v0=v0, modes=modes, rtol=rtol, maxiter=maxiter)
         result = self._perform("eigen", lambda: call(JobRunner(self._job)), callback)
         self._keep(result, "values", "residuals", "errors", "converged", "iterations", "reason")
         return self._with_costs(result)

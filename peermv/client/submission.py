@@ -14,10 +14,11 @@ import scipy.sparse
 from peermv.arrays import as_dense
 from peermv.checks import is_auto, whole_number
 from peermv.client.collection import raise_failure
-from peermv.client.vector_files import opened_if_named
+from peermv.client.vector_files import loaded_if_named, opened_if_named
 from peermv.coordinator.options import JobOptions, Setting
 from peermv.coordinator.worker_pool import PATIENCE_S
 from peermv.drivers.eigen import DEFAULT_PAIRS
+from peermv.drivers.eigen.mass import as_mass_matrix
 from peermv.drivers.kinds import check_arguments
 from peermv.drivers.own import stored_run
 from peermv.drivers.pagerank import as_weights
@@ -130,6 +131,8 @@ def _checked_arguments(order: Order, takes_code: bool) -> dict[str, Any]:
     arguments = dict(order.arguments)
     for name in arguments.keys() & _OF_FILES:
         arguments[name] = opened_if_named(arguments[name], order.source.shape[name == "x"])
+    if order.kind == "eigen" and (M := arguments.get("M")) is not None:
+        arguments["M"] = as_mass_matrix(loaded_if_named(M), order.source.shape[0])
     check_arguments(order.kind, order.source, arguments)
     if "personalization" in arguments:
         arguments["personalization"] = as_weights(arguments["personalization"], order.source.shape[0])
@@ -163,7 +166,8 @@ def _result_bytes(order: Order, arguments: Mapping[str, Any]) -> int:
     widths = [math.prod(one.shape[1:]) for one in arrays]
     pairs = (arguments.get("k") or DEFAULT_PAIRS) if order.kind == "eigen" else 1
     columns = sum(widths) if state else max([pairs, *widths])
-    itemsize = np.result_type(np.float64, source.dtype, *(one.dtype for one in arrays)).itemsize
+    types = [one.dtype for one in (*arguments.values(), *state) if hasattr(one, "dtype")]
+    itemsize = np.result_type(np.float64, source.dtype, *types).itemsize
     return int(columns * max(source.shape) * itemsize) + REPORT_BYTES
 
 

@@ -1,4 +1,4 @@
-"""The vectors of a call that a program gives, or wants, as files."""
+"""The vectors and further matrices of a call that a program gives, or wants, as files."""
 
 import os
 from pathlib import Path
@@ -8,11 +8,15 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.errors import InputError
-from peermv.matrices import check_vector_path, open_vectors, write_vectors
+from peermv.matrices import check_vector_path, load, open_vectors, write_vectors
 
 
 def opened_if_named(value: Any, rows: int) -> Any:
     return open_vectors(value, rows=rows) if isinstance(value, str | os.PathLike) else value
+
+
+def loaded_if_named(matrix: Any) -> Any:
+    return load(matrix) if isinstance(matrix, str | os.PathLike) else matrix
 
 
 def check_destination(out: Any, b: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.checks import AUTO, nonnegative_number
-from peermv.drivers.arguments import RowSums, require_square, solver_vectors
+from peermv.drivers.arguments import RowSums, checked_modes, require_square, solver_vectors
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.drivers.residuals import ResidualCheck
 from peermv.drivers.runner import Runner
@@ -28,8 +28,6 @@ from peermv.solvers import SOLVERS
 from peermv.solvers.lockstep import MOST_COLUMNS
 from peermv.solvers.monitor import CONVERGED
 from peermv.solvers.requests import in_lockstep
-
-MOST_MODES = 32
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ async def solve(
     b = solver_vectors("b", b, rows, scratch)
     block = b.reshape(rows, -1)
     count = block.shape[1]
-    plan.modes = None if modes is None else _checked_modes(modes, rows)
+    plan.modes = None if modes is None else checked_modes(modes, rows)
     starts = None if x0 is None else solver_vectors("x0", x0, rows, scratch).reshape(rows, -1)
     if starts is not None and starts.shape != block.shape:
         raise InputError(f"x0 must have {count} column(s), like b, and it has {starts.shape[1]}.")
@@ -130,11 +128,3 @@ def _columns_of(block: Array, dtype: np.dtype[Any], scratch: Scratch) -> list[Ar
     if block.shape[1] == 1 or block.T.flags.c_contiguous:
         return [scratch.contiguous(column, dtype) for column in block.T]
     return list(as_columns(block, scratch.empty(block.shape[::-1], dtype)))
-
-
-def _checked_modes(modes: Any, rows: int) -> Array:
-    block = solver_vectors("modes", modes, rows).reshape(rows, -1)
-    if not 0 < block.shape[1] <= MOST_MODES or not block.any(axis=0).all():
-        raise InputError(f"modes must have 1 to {MOST_MODES} columns, none of them zero.")
-    scaled: Array = block / np.abs(block).max(axis=0)
-    return scaled
