@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class _Path(Flow):
 
 # It ends with when it was queued and its size, if it has yet to pass its path's `TcpSender`.
 _Parcel = tuple[_Path, Callable[..., None], tuple[Any, ...], tuple[float, int] | None]
-_Dial = list[tuple[int, int, Callable[..., None], tuple[Any, ...]]]  # the packets that wait for a connection
+_Dial = list[tuple[float, int, int, Callable[..., None], tuple[Any, ...]]]  # packets that wait for it
 
 
 class Fabric:
@@ -57,8 +58,11 @@ class Fabric:
         self.loop, self.network = loop, network
         self._rng = rng
         # The network's own timers belong to no process, so that they go on when one stalls.
-        self.call_at = functools.partial(loop.call_at, context=contextvars.Context())
+        self._context = contextvars.Context()
+        self.call_at = functools.partial(loop.call_at, context=self._context)
         self._flows = Flows(loop.time, self.call_at, self._propagate)
+        # Nobody learns that a packet has left before it arrives, except a `TcpSender` that awaits a timeout.
+        self._flows.slack_s = 0.0 if network.loss else math.inf  # each path lowers it to its least latency
         self._routes = Routes(network)
         self._unhindered_bytes = unhindered_bytes(network.loss)
         self._dials: dict[tuple[int, int], _Dial] = {}
@@ -76,17 +80,30 @@ class Fabric:
         *args: Any,
     ) -> None:
         """Call `arrive(*args)` when the packet gets there, in order on its lane, unless it is lost."""
+        self.carry_at(self.loop.time(), source, destination, lane, size_bytes, arrive, args)
+
+    def carry_at(
+        self,
+        ready_s: float,
+        source: int,
+        destination: int,
+        lane: int,
+        size_bytes: int,
+        arrive: Callable[..., None],
+        args: tuple[Any, ...],
+    ) -> None:
+        """The same for a packet that its sender has yet to encode."""
         if self._cuts and self._loses(source, destination):
             return
         if self._dials and (dial := self._dials.get((source, destination))) is not None:
-            dial.append((lane, size_bytes, arrive, args))
+            dial.append((ready_s, lane, size_bytes, arrive, args))
             return
         try:
             path = self._paths[source, destination][lane]
         except KeyError:
             path = self._path(source, destination, lane)
-        for_tcp = (self.loop.time(), size_bytes) if size_bytes > self._unhindered_bytes else None
-        self._flows.add(path, size_bytes, (path, arrive, args, for_tcp))
+        for_tcp = (ready_s, size_bytes) if size_bytes > self._unhindered_bytes else None
+        self._flows.add_at(ready_s, path, size_bytes, (path, arrive, args, for_tcp))
 
     def dial(self, source: int, destination: int) -> None:
         """Hold back the packets from `source` for as long as it takes to open a connection."""
@@ -129,14 +146,17 @@ class Fabric:
         lanes = self._paths.setdefault((source, destination), {})
         if lane not in lanes:
             links = self._routes.between(source, destination)
-            lanes[lane] = _Path(source, destination, links, self.network.latency_s(source, destination))
+            latency_s = self.network.latency_s(source, destination)
+            lanes[lane] = _Path(source, destination, links, latency_s)
+            self._flows.slack_s = min(self._flows.slack_s, max(0.0, latency_s - self.network.jitter_s))
         return lanes[lane]
 
     def _open(self, source: int, destination: int, dial: _Dial) -> None:
         if self._dials.get((source, destination)) is dial:
             del self._dials[source, destination]
-            for lane, size_bytes, arrive, args in dial:
-                self.carry(source, destination, lane, size_bytes, arrive, *args)
+            for ready_s, lane, size_bytes, arrive, args in dial:
+                leaves_s = max(ready_s, self.loop.time())
+                self.carry_at(leaves_s, source, destination, lane, size_bytes, arrive, args)
 
     def _through_tcp(self, sent_s: float, parcel: _Parcel, queued_s: float, size_bytes: int) -> None:
         path = parcel[0]
@@ -153,9 +173,11 @@ class Fabric:
         if for_tcp is not None:
             self._through_tcp(sent_s, parcel, *for_tcp)
             return
-        arrival_s = sent_s + jittered_s(path.latency_s, self.network.jitter_s, self._rng)
-        path.last_arrival_s = max(path.last_arrival_s, arrival_s)
-        self.call_at(path.last_arrival_s, self._arrive, path, arrive, args)
+        jitter_s = self.network.jitter_s
+        arrival_s = sent_s + (jittered_s(path.latency_s, jitter_s, self._rng) if jitter_s else path.latency_s)
+        if arrival_s > path.last_arrival_s:
+            path.last_arrival_s = arrival_s
+        self.loop.call_at(path.last_arrival_s, self._arrive, path, arrive, args, context=self._context)
 
     def _arrive(self, path: _Path, arrive: Callable[..., None], args: tuple[Any, ...]) -> None:
         if not path.severed and not (self._cuts and self._loses(path.source, path.destination)):

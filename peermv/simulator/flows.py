@@ -12,11 +12,11 @@ Only a rate that leaves a band makes another link look again. When none has to, 
 on which no other is faster, which is the definition of max-min fairness.
 """
 
-import heapq
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable
+from heapq import heapify, heappop, heappush
 from typing import Any
 
 _TOLERANCE = 1e-6  # rates this close count as equal, so that rounding starts no tug of war
@@ -67,6 +67,7 @@ class Flows:
     """Calls `on_done(time_s, parcel)` when a parcel's last byte has passed. That must not call back in here.
 
     `call_at(time_s, function)` sets a timer. A late timer delays the report, but changes no reported time.
+    So if reports may be `slack_s` late, one timer serves all the starts and ends within that time.
     """
 
     def __init__(
@@ -76,27 +77,30 @@ class Flows:
         on_done: Callable[[float, Any], None],
     ) -> None:
         self._clock, self._call_at, self._on_done = clock, call_at, on_done
+        self.slack_s = 0.0
         self._now_s = 0.0
         self._timer_s = math.inf
+        self._starts: list[tuple[float, int, Flow, float, Any]] = []  # a heap
         self._due: list[tuple[float, int, Link]] = []
         self._tickets = itertools.count()
         self._unsettled: dict[Link, None] = {}
 
     def add(self, flow: Flow, size_bytes: float, parcel: Any) -> None:
         self._catch_up(self._clock())
-        flow.queue.append((size_bytes, parcel))
-        if len(flow.queue) == 1:
-            for other in flow.others:
-                if _equal_share(other) < _equal_share(flow.owner):  # a guess that saves a takeover
-                    _hand_to(other, flow)
-            self._attach(flow, size_bytes)
-            self._rebalance(flow.owner)
-            self._settle()
+        self._start(flow, size_bytes, parcel)
         self._set_timer()
+
+    def add_at(self, start_s: float, flow: Flow, size_bytes: float, parcel: Any) -> None:
+        """Add it at a time that isn't past."""
+        heappush(self._starts, (start_s, next(self._tickets), flow, size_bytes, parcel))
+        if start_s + self.slack_s < self._timer_s:
+            self._set_timer()
 
     def drop(self, flow: Flow) -> None:
         """Discard all that waits or moves on `flow`."""
         self._catch_up(self._clock())
+        self._starts[:] = [start for start in self._starts if start[2] is not flow]
+        heapify(self._starts)
         if flow.queue:
             flow.queue.clear()
             self._detach(flow)
@@ -104,8 +108,11 @@ class Flows:
         self._set_timer()
 
     def _set_timer(self) -> None:
-        if self._due and self._due[0][0] < self._timer_s:
-            self._timer_s = self._due[0][0]
+        next_s = self._due[0][0] if self._due else math.inf
+        if self._starts and self._starts[0][0] < next_s:
+            next_s = self._starts[0][0]
+        if next_s + self.slack_s < self._timer_s:
+            self._timer_s = next_s + self.slack_s
             self._call_at(self._timer_s, self._on_timer)
 
     def _on_timer(self) -> None:
@@ -116,17 +123,38 @@ class Flows:
             self._set_timer()
 
     def _catch_up(self, now_s: float) -> None:
-        due = self._due
-        while due and (due[0][0] <= now_s or due[0][0] != due[0][2].due_s):
-            due_s, _, link = heapq.heappop(due)
-            if due_s == link.due_s:
-                self._now_s = due_s
-                self._finish_first(link)
-        if now_s > self._now_s:
-            self._now_s = now_s
+        due, starts = self._due, self._starts
+        while True:
+            is_starting = starts and starts[0][0] <= now_s
+            until_s = starts[0][0] if is_starting else now_s
+            while due and (due[0][0] <= until_s or due[0][0] != due[0][2].due_s):
+                due_s, _, link = heappop(due)
+                if due_s == link.due_s:
+                    self._now_s = due_s
+                    self._finish_first(link)
+            if until_s > self._now_s:
+                self._now_s = until_s
+            if not is_starting:
+                return
+            _, _, flow, size_bytes, parcel = heappop(starts)
+            self._start(flow, size_bytes, parcel)
+
+    def _start(self, flow: Flow, size_bytes: float, parcel: Any) -> None:
+        flow.queue.append((size_bytes, parcel))
+        if len(flow.queue) > 1:
+            return
+        for other in flow.others:
+            # A guess that saves a takeover. An idle link that is no slower can't be the better one.
+            may_limit = other.own or other.guests or other.bytes_per_s < flow.owner.bytes_per_s
+            if may_limit and _equal_share(other) < _equal_share(flow.owner):
+                _hand_to(other, flow)
+        self._attach(flow, size_bytes)
+        self._rebalance(flow.owner)
+        if self._unsettled:
+            self._settle()
 
     def _finish_first(self, link: Link) -> None:
-        end_bytes, _, flow = heapq.heappop(link.endings)
+        end_bytes, _, flow = heappop(link.endings)
         link.served_bytes, link.updated_s, link.due_s = end_bytes, self._now_s, math.inf
         self._on_done(self._now_s, flow.queue.popleft()[1])
         if flow.queue:
@@ -134,7 +162,8 @@ class Flows:
             self._schedule(link)
         else:
             self._detach(flow)
-            self._settle()
+            if self._unsettled:
+                self._settle()
 
     def _attach(self, flow: Flow, size_bytes: float) -> None:
         owner = flow.owner
@@ -147,8 +176,10 @@ class Flows:
         owner.own[flow] = None
         self._begin_parcel(flow, size_bytes)
         for other in flow.others:
+            # Alone on a link that is no slower than its owner, it may have any rate.
+            if other.own or other.guests or other.bytes_per_s < owner.bytes_per_s:
+                self._unsettled[other] = None
             other.guests[flow] = _ANY_RATE
-            self._unsettled[other] = None
 
     def _detach(self, flow: Flow) -> None:
         owner = flow.owner
@@ -165,7 +196,7 @@ class Flows:
     def _begin_parcel(self, flow: Flow, size_bytes: float) -> None:
         flow.end_bytes = flow.owner.served_bytes + size_bytes
         flow.ticket = next(self._tickets)
-        heapq.heappush(flow.owner.endings, (flow.end_bytes, flow.ticket, flow))
+        heappush(flow.owner.endings, (flow.end_bytes, flow.ticket, flow))
 
     def _serve(self, link: Link) -> None:
         link.served_bytes += link.rate * (self._now_s - link.updated_s)
@@ -181,7 +212,8 @@ class Flows:
         room = self._admit_guests(link) if link.guests else link.bytes_per_s
         if not link.own:
             return
-        self._serve(link)
+        if link.updated_s != self._now_s:
+            self._serve(link)
         link.rate = rate = room / len(link.own)
         self._schedule(link)
         if link.lowest_rate <= rate <= link.highest_rate:
@@ -233,11 +265,12 @@ class Flows:
     def _schedule(self, link: Link) -> None:
         endings = link.endings
         while endings[0][1] != endings[0][2].ticket:
-            heapq.heappop(endings)
-        due_s = self._now_s + max(0.0, endings[0][0] - link.served_bytes) / link.rate
+            heappop(endings)
+        left_bytes = endings[0][0] - link.served_bytes
+        due_s = self._now_s + left_bytes / link.rate if left_bytes > 0 else self._now_s
         if due_s != link.due_s:
             link.due_s = due_s
-            heapq.heappush(self._due, (due_s, next(self._tickets), link))
+            heappush(self._due, (due_s, next(self._tickets), link))
 
 
 def _hand_to(link: Link, flow: Flow) -> None:

@@ -23,21 +23,33 @@ class SimulatedCompute:
 
     def charge_packet(self) -> float:
         """The time at which one more packet will have been encoded or decoded."""
-        self._packets_until_s = max(self._packets_until_s, self._loop.time()) + PACKET_S / self._speed
-        return self._packets_until_s
+        now_s, free_s = self._loop.time(), self._packets_until_s
+        self._packets_until_s = done_s = (now_s if now_s > free_s else free_s) + PACKET_S / self._speed
+        return done_s
 
     async def run(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
-        now_s = self._loop.time()
+        loop = self._loop
+        now_s = loop.time()
         start_s = max(now_s, self._computing_until_s, self._packets_until_s)
-        self._computing_until_s = start_s + cost_s / self._speed
+        self._computing_until_s = done_s = start_s + cost_s / self._speed
         result = function(*args)
-        await asyncio.sleep(self._computing_until_s - now_s)
+        if done_s > now_s:  # as `asyncio.sleep`, at half its cost
+            done: asyncio.Future[None] = asyncio.Future(loop=loop)
+            loop.call_at(done_s, _finish, done)
+            await done
+        else:
+            await asyncio.sleep(0)
         return result
 
     run_slow = run
 
     async def speed(self) -> float:
         return self._speed
+
+
+def _finish(done: asyncio.Future[None]) -> None:
+    if not done.cancelled():
+        done.set_result(None)
 
 
 class CrowdedCompute(SimulatedCompute):

@@ -32,7 +32,6 @@ class SimulatedTransport:
         self._fabric, self._directory, self._process, self._compute = fabric, directory, process, compute
         self._peer: PeerId = ""
         self._receiver: Receiver | None = None
-        self._crashed = False
         self._dialed: dict[PeerId, SimulatedTransport] = {}  # kept until forgotten, as ZeroMQ redials
         self._accepted: dict[PeerId, SimulatedTransport] = {}
         self._contacts: dict[SimulatedTransport, None] = {}  # the far ends of open connections
@@ -55,8 +54,17 @@ class SimulatedTransport:
                 self._contacts[remote] = None
                 if not replying and remote._receiver is not None:  # a refusal takes one round trip
                     self._fabric.dial(self.host, remote.host)
-            self._fabric.call_at(
-                self._compute.charge_packet(), self._transmit, remote, lane, frames, replying
+            size_bytes = 0
+            for frame in frames:
+                size_bytes += frame.nbytes if type(frame) is memoryview else len(frame)
+            self._fabric.carry_at(
+                self._compute.charge_packet(),
+                self.host,
+                remote.host,
+                lane,
+                wire_bytes(size_bytes, len(frames)),
+                SimulatedTransport._on_packet,
+                (remote, self, frames, replying),
             )
         return True
 
@@ -94,7 +102,6 @@ class SimulatedTransport:
 
     def crash(self) -> None:
         """The process is killed: its unsent packets are gone, and the system closes its sockets."""
-        self._crashed = True
         for remote in self._contacts:
             self._fabric.discard_unsent(self.host, remote.host)
         self.close()
@@ -108,19 +115,6 @@ class SimulatedTransport:
                 self._on_hang_up(remote)
                 remote._on_hang_up(self)
 
-    def _transmit(
-        self, remote: "SimulatedTransport", lane: Lane, frames: Sequence[Frame], replying: bool
-    ) -> None:
-        if self._crashed:
-            return
-        size_bytes = 0
-        for frame in frames:
-            size_bytes += frame.nbytes if isinstance(frame, memoryview) else len(frame)
-        size_bytes = wire_bytes(size_bytes, len(frames))
-        self._fabric.carry(
-            self.host, remote.host, lane, size_bytes, remote._on_packet, self, frames, replying
-        )
-
     def _on_packet(self, sender: "SimulatedTransport", frames: Sequence[Frame], replying: bool) -> None:
         if self._receiver is None:
             if replying:
@@ -132,7 +126,7 @@ class SimulatedTransport:
         if not replying:
             self._accepted[sender._peer] = sender
         # Copies, so that no two hosts share memory.
-        frames = [bytes(frame) for frame in frames]
+        frames = [*map(bytes, frames)]
         due_s = self._compute.charge_packet()
         self._fabric.loop.call_at(due_s, self._deliver, frames, context=self._process.context)
 

@@ -144,3 +144,29 @@ def test_the_work_for_one_host_and_many_peers_grows_linearly(outward, monkeypatc
         max(simulate(rates, rates, transfers)), sum(t[4] for t in transfers) / 1e6, rel_tol=1e-3
     )
     assert len(looks) < 5 * peers
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_with_slack_few_timers_report_the_same_times_soon_enough(seed):
+    rng, loop, slack_s = random.Random(seed), VirtualLoop(), 2.0
+    uplinks, downlinks = ([10 ** rng.uniform(2, 3) for _ in range(6)] for _ in "ud")
+    transfers = [(rng.uniform(0, 10), *rng.sample(range(6), 2), 0, rng.uniform(1, 99)) for _ in range(60)]
+    ends, lateness_s, timers = {}, [], []
+
+    def on_done(time_s, index):
+        ends[index] = time_s
+        lateness_s.append(loop.time() - time_s)
+
+    flows = Flows(loop.time, lambda *timer: timers.append(loop.call_at(*timer)), on_done)
+    flows.slack_s = slack_s
+    ups, downs, by_route = [Link(rate) for rate in uplinks], [Link(rate) for rate in downlinks], {}
+    for index, (start_s, source, destination, _, size) in enumerate(transfers):
+        flow = by_route.setdefault((source, destination), Flow(ups[source], downs[destination]))
+        flows.add_at(start_s, flow, size, index)
+    dropped = Flow(ups[0], downs[1])
+    flows.add_at(1.0, dropped, 500, "dropped before its start")
+    flows.drop(dropped)
+    loop.run_until_complete(asyncio.sleep(100))
+    assert ends == pytest.approx(dict(enumerate(brute_force(uplinks, downlinks, transfers))), rel=1e-4)
+    assert 0 <= min(lateness_s) <= max(lateness_s) <= slack_s + 1e-9
+    assert len(timers) < len(transfers) / 2

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,3 +114,24 @@ def test_a_failing_callback_is_logged_and_the_loop_goes_on(loop, caplog):
     loop.call_soon(lambda: 1 / 0)
     loop.run_until_complete(asyncio.sleep(1))
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_timers_near_and_far_fire_by_time_and_then_in_the_order_they_were_set(loop):
+    rng, timers, fired = random.Random(0), [], []
+
+    def set_one():
+        delay_s = rng.choice([0, 2**-9, 0.5, rng.random() / 1000, rng.random(), 1e4 * rng.random()])
+        timers.append(loop.call_later(delay_s, fire, len(timers)))
+
+    def fire(number):
+        fired.append((loop.time(), number))
+        if len(timers) < 10_000:  # enough for cancelled ones to be swept out
+            set_one()
+            set_one()
+            timers[-rng.randint(1, 2)].cancel()
+
+    for _ in range(100):
+        set_one()
+    loop.call_at(float("inf"), fired.clear)
+    loop.run_until_complete(asyncio.sleep(1e7))
+    assert fired == sorted((timer.when(), at) for at, timer in enumerate(timers) if not timer.cancelled())
