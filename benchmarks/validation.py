@@ -1,133 +1,155 @@
-"""The same solves simulated, emulated, and on real peers whose links the kernel and wirefilter shape.
+"""The same work simulated, emulated, and on real peers whose links the kernel and wirefilter shape.
 
-The namespaces need what tests/netns/lab.py lists. Without it, that column stays empty.
+The namespaces need what tests/netns/lab.py lists. Without it, their columns stay empty.
 """
 
 import argparse
-import json
 import statistics
 import sys
-from dataclasses import asdict, dataclass, replace
+import time
 
 from side_by_side import undisturbed
+from validation_cases import CASES, SILENT_AT_S
 
 # isort: split
-import numpy as np
+from msgspec.structs import replace
 
 import peermv
+from peermv.machine import usable_cores
 from tests.netns.lab import Lab, missing
 from tests.netns.peers import LabNetwork
 
-NAMESPACE_TARGET, EMULATOR_TARGET, DELAYS_TARGET = 0.15, 0.10, 1.3
+DELAYS_TARGET = 1.3
 MOST_STOLEN = 0.03  # every stolen millisecond delays a message
+SEEDS_UNDER_LOSS = 4
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    peers: int
-    matrix: str
-    method: str
-    solver: str
-    iterations: int
-    latency_ms: float
-    bandwidth_mbit: float
-
-    @property
-    def network(self):
-        return f"latency={self.latency_ms}ms,bandwidth={self.bandwidth_mbit}Mbit"
+def simulated_seconds(case, links, measure=False):
+    """All hosts share this machine's cores, as the real ones do."""
+    peers, seconds = len(links.peers), []
+    faults = f"cut peer {peers} at {SILENT_AT_S}s" if case.loses_a_peer else None
+    for seed in range(SEEDS_UNDER_LOSS if links.loss else 1):
+        crowded = replace(links, shared_cores=usable_cores())
+        with peermv.simulate(peers, crowded, seed, faults=faults, measure=measure) as net:
+            seconds.append(case.prepare(net, peers)())
+    return statistics.mean(seconds)
 
 
-CASES = [
-    *(Case("latency", peers, "poisson2d:64", "contiguous", "cg", 50, 20, 100) for peers in (4, 8)),
-    *(Case("bandwidth", peers, "poisson2d:150", "gfsnz", "cg", 20, 4, 5) for peers in (4, 8)),
-    Case("pipelined", 8, "poisson2d:64", "contiguous", "pipecg", 100, 20, 100),
-]
+def real_seconds(case, run, repeats):
+    if case.is_cold:
+        return run()
+    return statistics.median(undisturbed(run, MOST_STOLEN) for _ in range(repeats))
 
 
-def solve_seconds(net, case, repeats):
-    """The median time of a solve, once a short one has opened the connections."""
-    A = peermv.load(case.matrix)
-    b = np.random.default_rng(0).standard_normal(A.shape[0])
-    D = net.distribute(A, method=case.method, products=case.iterations)
-    D.solve(b, case.solver, "jacobi", maxiter=3)
-
-    def solve():
-        result = D.solve(b, case.solver, "jacobi", maxiter=case.iterations)
-        assert (result.iterations, result.recoveries, D.report()["peers"]) == (case.iterations, 0, case.peers)
-        return result.seconds
-
-    if D.report()["world"] == "simulated":
-        return solve()
-    return statistics.median(undisturbed(solve, MOST_STOLEN) for _ in range(repeats))
+def emulated_seconds(case, repeats):
+    peers = len(case.links.peers)
+    faults = f"stall peer {peers} at {SILENT_AT_S}s" if case.loses_a_peer else None
+    with peermv.local(peers, case.links, threads=1, faults=faults) as net:
+        return real_seconds(case, case.prepare(net, peers), repeats)
 
 
-def simulated_seconds(case):
-    with peermv.simulate(case.peers, case.network) as net:
-        return solve_seconds(net, case, 1)
-
-
-def namespace_seconds(case, repeats):
-    """The time of the solve, and the round trip of a ping between two of the idle hosts."""
-    with Lab() as lab:
-        link = {"delay_s": case.latency_ms / 2e3, "bytes_per_s": case.bandwidth_mbit * 1e6 / 8}
-        submitter, *hosts = (lab.add_host(**link) for _ in range(case.peers + 1))
-        round_trip_s = lab.round_trip_s(submitter, hosts[0])
-        network = LabNetwork(lab, hosts)
-        request = json.dumps([network.entry, asdict(case)])
-        answer = network.start_python(
-            submitter, __file__, "--submit", request, "--repeats", repeats
-        ).stdout.read()
-        if not answer:
-            sys.exit(f"The solve in the namespaces failed:\n{lab.logs()}")
-        return float(answer), round_trip_s
-
-
-def compare(case, repeats):
-    """Print a row of the table, and return whether it meets its targets."""
-    simulated_s = simulated_seconds(case)
-    with peermv.local(case.peers, case.network, threads=1) as net:
-        emulated_s = solve_seconds(net, case, repeats)
-    met = abs(simulated_s / emulated_s - 1) <= EMULATOR_TARGET
-    row = f"{case.name:10}{case.peers:6}{simulated_s:10.3f} s"
-    row += f"{emulated_s:10.3f} s{simulated_s / emulated_s - 1:+8.1%}"
-    if not missing():
-        real_s, round_trip_s = namespace_seconds(case, repeats)
-        # wirefilter adds a little to the delay asked of it, so simulate the links as they turned out.
-        matched_s = simulated_seconds(replace(case, latency_ms=round_trip_s / 2 * 1e3))
-        met &= abs(matched_s / real_s - 1) <= NAMESPACE_TARGET
-        row += (
-            f"{round_trip_s * 1e3:8.1f} ms{matched_s:10.3f} s{real_s:10.3f} s{matched_s / real_s - 1:+8.1%}"
+def build(lab, links):
+    """The submitter's host and the peers'."""
+    sites = [lab.add_site(one.uplink_bytes_per_s, one.downlink_bytes_per_s) for one in links.site_links]
+    return [
+        lab.add_host(
+            delay_s=host.last_mile_s,
+            bytes_per_s=host.uplink_bytes_per_s,
+            downlink_bytes_per_s=host.downlink_bytes_per_s,
+            site=sites[host.site] if sites else "lan",
         )
-    print(row, flush=True)
-    if case.solver == "pipecg":
-        delays = [1e3 * seconds / case.iterations / case.latency_ms for seconds in (simulated_s, emulated_s)]
-        met &= max(delays) <= DELAYS_TARGET
+        for host in (links.submitter, *links.peers)
+    ]
+
+
+def as_built(lab, links):
+    """wirefilter adds a little to the delay asked of it, which a ping between idle hosts shows."""
+    excess_s = (lab.round_trip_s(*lab.hosts[:2]) - links.round_trip_s(0, 1)) / 4
+    submitter, *peers = (
+        replace(host, last_mile_s=host.last_mile_s + excess_s) for host in (links.submitter, *links.peers)
+    )
+    return replace(links, submitter=submitter, peers=tuple(peers))
+
+
+def namespace_seconds(name, options):
+    """The time of the work, and the links as they turned out."""
+    case = CASES[name]
+    with Lab() as lab:
+        submitter, *hosts = build(lab, case.links)
+        lab.act_as_wide_area(options.tcp)
+        links, network = as_built(lab, case.links), LabNetwork(lab, hosts)
+        arguments = name, "--submit", network.entry, "--repeats", options.repeats
+        program = network.start_python(submitter, __file__, *arguments)
+        if program.stdout.readline() and links.loss:
+            lab.lose(links.loss)
+        print(file=program.stdin, flush=True)
+        if program.stdout.readline() and case.loses_a_peer:
+            time.sleep(SILENT_AT_S)
+            lab.partition(hosts[-1:], [submitter, *hosts[:-1]])
+        if not (answer := program.stdout.readline()):
+            sys.exit(f"The work in the namespaces failed:\n{lab.logs()}")
+        return float(answer), links
+
+
+def submit(case, entry, repeats):
+    """Runs in the submitter's namespace. It prints a line when it has joined, and when it starts to time."""
+    peers = len(case.links.peers)
+    with peermv.join(entry, wait=peers, work=False) as net:
+        print(flush=True)
+        input()
+        run = case.prepare(net, peers)
+        print(flush=True)
+        print(real_seconds(case, run, repeats), flush=True)
+
+
+def compare(name, options):
+    """Print a row of the table, and return whether it meets its target."""
+    case, row, errors = CASES[name], f"{name:13}{CASES[name].target:6.0%}", []
+
+    def columns(simulated_s, real_s):
+        errors.append(simulated_s / real_s - 1)
+        return f"{simulated_s:10.2f} s{real_s:10.2f} s{errors[-1]:+8.1%}"
+
+    if options.against != "emulator" and not missing():
+        real_s, links = namespace_seconds(name, options)
+        row += columns(simulated_seconds(case, links, measure=case.is_cold), real_s)
+    else:
+        row += " " * 32
+    delays = []
+    if options.against != "namespaces":
+        times_s = simulated_seconds(case, case.links), emulated_seconds(case, options.repeats)
+        row += columns(*times_s)
+        if name == "pipelined":
+            delays = [seconds / 100 / case.links.latency_s(1, 2) for seconds in times_s]
+    met = all(abs(error) <= case.target for error in errors)
+    print(row + ("" if met else "  MISSED"), flush=True)
+    if delays:
         print(
-            f"pipecg, one-way delays an iteration: {delays[0]:.2f} simulated, {delays[1]:.2f} emulated "
+            f"  one-way delays an iteration: {delays[0]:.2f} simulated, {delays[1]:.2f} emulated "
             f"(target: at most {DELAYS_TARGET})"
         )
-    return met
+    return met and max(delays, default=0) <= DELAYS_TARGET
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1, help="real solves to take the median of")
-    parser.add_argument("--only", choices=sorted({case.name for case in CASES}))
+    parser.add_argument("cases", nargs="*", help=f"names or their beginnings, from: {', '.join(CASES)}")
+    parser.add_argument("--against", choices=("namespaces", "emulator"), help="by default both")
+    parser.add_argument("--repeats", type=int, default=1, help="real runs to take the median of")
+    parser.add_argument("--tcp", default="cubic", help="the namespaces' congestion control")
     parser.add_argument("--submit", help=argparse.SUPPRESS)  # this file, run inside the submitter's namespace
     options = parser.parse_args()
     if options.submit:
-        entry, fields = json.loads(options.submit)
-        with peermv.join(entry, wait=fields["peers"], work=False) as net:
-            print(solve_seconds(net, Case(**fields), options.repeats))
-        return
-    print(f"Targets: within {EMULATOR_TARGET:.0%} of the emulator, {NAMESPACE_TARGET:.0%} of the namespaces.")
+        return submit(CASES[options.cases[0]], options.submit, options.repeats)
+    for start in options.cases:
+        if not any(name.startswith(start) for name in CASES):
+            parser.error(f"no case begins with {start!r}. Choose from: {', '.join(CASES)}")
     if missing():
         print(f"No namespaces: {missing()}.")
-    print("case       peers   simulated    emulated   error       ping   simulated  namespaces   error")
-    met = [compare(case, options.repeats) for case in CASES if options.only in (None, case.name)]
-    sys.exit(not all(met))
+    print("case         target   simulated  namespaces   error   simulated    emulated   error")
+    met = [compare(name, options) for name in CASES if name.startswith(tuple(options.cases or [""]))]
+    return int(not all(met))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

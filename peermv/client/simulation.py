@@ -26,7 +26,9 @@ INTERRUPT_EVERY_S = 0.01
 SETTLE_S = 1.0  # of virtual time, in which all peers hear that an interrupted run is over
 
 
-def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: FaultsLike = None) -> Network:
+def simulate(
+    peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: FaultsLike = None, measure: bool = False
+) -> Network:
     """Run the peers in this process, in virtual time, which passes only during a call.
 
     Args:
@@ -34,6 +36,7 @@ def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: F
         network: Their links: a preset, a TOML file, or "latency=20ms,bandwidth=100Mbit".
         seed: The same seed and calls give the same results and reports.
         faults: A script, "lifetime=10min,leave=silent,downtime=2min", "trace=FILE.csv", or a TOML file.
+        measure: Jobs aren't told the links, and measure them first, as they do on separate machines.
 
     >>> with peermv.simulate(32, "internet", faults="crash 3 at 2s") as net:
     ...     seconds = net.distribute(A).solve(b).seconds
@@ -48,7 +51,7 @@ def simulate(peers: int, network: LinksLike = "lan", seed: int = 0, *, faults: F
     engine = _SimulationThread(lambda: SimulatedCluster(count, links, whole_number("seed", seed), script))
     cluster, bridge, cleanup = engine.cluster, Bridge(engine), ExitStack()
     cleanup.callback(bridge.close)
-    return _SimulatedNetwork(bridge, cluster, cluster.setting(links), cleanup)
+    return _SimulatedNetwork(bridge, cluster, cluster.setting(None if measure else links), cleanup)
 
 
 class _SimulatedNetwork(Network):

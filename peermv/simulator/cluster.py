@@ -152,7 +152,7 @@ class SimulatedCluster:
             return [0]
         return [number for number in range(len(self.nodes)) if not self._network.host(number).behind_nat]
 
-    def setting(self, links: LinkModel) -> Setting:
+    def setting(self, links: LinkModel | None) -> Setting:
         return Setting(
             "simulated",
             links,
@@ -170,6 +170,7 @@ class SimulatedCluster:
             memory_bytes=MEMORY_BYTES,
             hostname=f"host-{number}",
             pid=0,
+            machine="shared" if self._network.shared_cores else "",
             storage=self._storage(number) if number else None,
         )
         node = Node(self.hosts[number].world, settings)

@@ -36,6 +36,14 @@ def test_a_first_solve_waits_once_for_all_its_connections():
     assert 0.5 < (first_s - second_s) / set_up_s(0.1) < 1
 
 
+def test_a_job_that_measures_its_links_takes_longer_to_start():
+    reports = []
+    for measure in (False, True):
+        with peermv.simulate(3, "latency=50ms", measure=measure) as net:
+            reports.append(net.distribute(A, "contiguous").report())
+    assert reports[1]["setup_seconds"] > reports[0]["setup_seconds"] + 0.5
+
+
 def test_loss_slows_a_solve_changes_no_number_and_replays():
     calm, lossy, again, other = (
         solve(f"latency=20ms,loss={loss}", seed=seed, maxiter=40)

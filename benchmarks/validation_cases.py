@@ -1,0 +1,139 @@
+"""The cases of validation.py: each one's links, and the work that is timed on them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import peermv
+from peermv.links import Host, LinkModel, SiteLink
+
+MBIT = 125_000
+SILENT_AT_S = 1.0
+
+
+def host(last_mile_ms, uplink_mbit, downlink_mbit=None, site=0):
+    return Host(uplink_mbit * MBIT, (downlink_mbit or uplink_mbit) * MBIT, 1.0, last_mile_ms / 1e3, site)
+
+
+def equal(peers, latency_ms, mbit, loss=0.0):
+    each = host(latency_ms / 2, mbit)
+    return LinkModel("equal", each, (each,) * peers, loss=loss)
+
+
+def right_hand_side(A):
+    return np.random.default_rng(0).standard_normal(A.shape[0])
+
+
+def iterating(matrix, method, solver, iterations, recoveries=0):
+    """So many Jacobi-preconditioned iterations. Unless a peer is to be lost, a short solve goes first."""
+
+    def prepare(net, peers):
+        A = peermv.load(matrix)
+        D, b = net.distribute(A, method=method, products=iterations), right_hand_side(A)
+        if not recoveries:
+            D.solve(b, solver, "jacobi", maxiter=3)
+
+        def run():
+            result = D.solve(b, solver, "jacobi", maxiter=iterations)
+            assert (result.iterations, result.recoveries) == (iterations, recoveries), result
+            assert D.report()["peers"] == peers - recoveries
+            return result.seconds
+
+        return run
+
+    return prepare
+
+
+def whole_job(net, peers):
+    """From the first connection to the answer: measuring the links, the upload and 30 iterations."""
+    A = peermv.load("poisson2d:200")
+
+    def run():
+        D = net.distribute(A, method="contiguous", products=30)
+        result = D.solve(right_hand_side(A), "cg", "jacobi", maxiter=30)
+        assert (result.iterations, D.report()["peers"]) == (30, peers)
+        return D.report()["setup_seconds"] + result.seconds
+
+    return run
+
+
+def schwarz(net, peers):
+    """The solver's defaults, building the preconditioner too. An earlier job has loaded the kernels."""
+    A = peermv.load("diffusion2d:200")
+    b = right_hand_side(A)
+
+    def run():
+        with net.distribute(A, method="contiguous") as D:
+            result = D.solve(b, preconditioner="schwarz")
+            assert np.linalg.norm(b - A @ result.x) <= 1e-8 * np.linalg.norm(b)
+            assert D.report()["peers"] == peers
+        return result.seconds
+
+    run()
+    time.sleep(0.5)
+    return run
+
+
+def transfers(products):
+    """Single products, for each of which every peer gets 320 kB and returns as much."""
+
+    def prepare(net, peers):
+        A = peermv.load("poisson2d:400")
+        D, x = net.distribute(A, method="contiguous", products=1), right_hand_side(A)
+
+        def one():
+            assert np.allclose(D @ x, A @ x)
+            return D.report()["seconds"]
+
+        one()
+        return lambda: sum(one() for _ in range(products))
+
+    return prepare
+
+
+@dataclass(frozen=True)
+class Case:
+    links: LinkModel  # with every peer listed
+    prepare: Callable  # takes a network and its number of peers, and returns what is timed
+    target: float
+    is_cold: bool = False  # it measures its links, and can't be repeated on the same peers
+    loses_a_peer: bool = False
+
+
+_NEAR, _FAR = host(2, 100), host(2, 100, site=1)
+TWO_SITES = LinkModel(
+    "two sites",
+    _NEAR,
+    (_NEAR, _FAR) * 3,
+    ((0.0, 0.0), (0.0, 0.0)),
+    site_links=(SiteLink(), SiteLink(10 * MBIT, 10 * MBIT)),
+)
+UNEQUAL = LinkModel("unequal", host(2, 100), (host(1, 100), host(5, 20, 100), host(15, 50), host(3, 5, 20)))
+_LATENCY = iterating("poisson2d:64", "contiguous", "cg", 50)
+_BANDWIDTH = iterating("poisson2d:150", "gfsnz", "cg", 20)
+_LOSSY = iterating("poisson2d:128", "contiguous", "cg", 250)
+
+CASES = {
+    "latency-4": Case(equal(4, 20, 100), _LATENCY, 0.10),
+    "latency-8": Case(equal(8, 20, 100), _LATENCY, 0.10),
+    "bandwidth-4": Case(equal(4, 4, 5), _BANDWIDTH, 0.10),
+    "bandwidth-8": Case(equal(8, 4, 5), _BANDWIDTH, 0.10),
+    "pipelined": Case(equal(8, 20, 100), iterating("poisson2d:64", "contiguous", "pipecg", 100), 0.10),
+    "bottleneck": Case(TWO_SITES, _BANDWIDTH, 0.15),
+    "unequal": Case(UNEQUAL, _BANDWIDTH, 0.15),
+    "whole-job": Case(equal(4, 20, 50), whole_job, 0.15, is_cold=True),
+    "schwarz": Case(equal(4, 20, 100), schwarz, 0.15),
+    "loss-0.5": Case(equal(4, 10, 100, 0.005), _LOSSY, 0.25),
+    "loss-2": Case(equal(4, 10, 100, 0.02), _LOSSY, 0.25),
+    "transfer-0.5": Case(equal(4, 10, 100, 0.005), transfers(10), 0.25),
+    "transfer-2": Case(equal(4, 10, 100, 0.02), transfers(6), 0.25),
+    "silence": Case(
+        equal(4, 20, 100),
+        iterating("poisson2d:64", "contiguous", "cg", 60, recoveries=1),
+        0.25,
+        is_cold=True,
+        loses_a_peer=True,
+    ),
+}
