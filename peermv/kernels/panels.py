@@ -3,7 +3,7 @@
 A panel is a C-ordered block whose width is a multiple of `STRIP`. Kernels take it flat, with its width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from peermv.arrays import Array
 from peermv.jit import kernel
@@ -12,6 +12,7 @@ from peermv.kernels.storage import unsigned
 
 STRIP = 8  # columns that share a row's loop: one cache line
 LANES = lanes.width(STRIP)
+_TILE_ENTRIES = 2**16  # of a panel, which stay in the cache from one strip to the next
 
 
 def panel_width(columns: int) -> int:
@@ -19,34 +20,38 @@ def panel_width(columns: int) -> int:
 
 
 def pack(vectors: Sequence[Array], panel: Array) -> None:
-    """Into its first rows. The last vector fills the spare columns too."""
-    for first in range(0, len(vectors), STRIP):
-        _pack(_strip(vectors, first), panel.reshape(-1)[first:], panel.shape[1])
+    """The last vector fills the spare columns too."""
+    _by_tiles(_pack, vectors, panel)
 
 
 def unpack(panel: Array, vectors: Sequence[Array]) -> None:
     """The reverse, for a panel whose spare columns still repeat the last vector's."""
-    for first in range(0, len(vectors), STRIP):
-        _unpack(_strip(vectors, first), panel.reshape(-1)[first:], panel.shape[1])
+    _by_tiles(_unpack, vectors, panel)
 
 
-def _strip(vectors: Sequence[Array], first: int) -> tuple[Array, ...]:
-    return tuple(vectors[min(column, len(vectors) - 1)] for column in range(first, first + STRIP))
-
-
-@kernel()
-def _pack(vectors: tuple[Array, ...], panel: Array, width: int) -> None:
-    a, b, c, d, e, f, g, h = vectors
-    for row in range(unsigned(len(a))):
-        start = row * unsigned(width)
-        for lane, value in enumerate((a[row], b[row], c[row], d[row], e[row], f[row], g[row], h[row])):
-            panel[start + unsigned(lane)] = value
+def _by_tiles(copy: Callable[..., None], vectors: Sequence[Array], panel: Array) -> None:
+    width, height, flat = panel.shape[1], len(vectors[0]), panel.reshape(-1)
+    padded = [*vectors, *[vectors[-1]] * (STRIP - 1)]
+    strips = [(tuple(padded[first : first + STRIP]), flat[first:]) for first in range(0, len(vectors), STRIP)]
+    step = _TILE_ENTRIES // width
+    for start in range(0, max(height, 1), step):  # an empty one still compiles
+        for strip in strips:
+            copy(*strip, width, start, min(start + step, height))
 
 
 @kernel()
-def _unpack(vectors: tuple[Array, ...], panel: Array, width: int) -> None:
+def _pack(vectors: tuple[Array, ...], panel: Array, width: int, start: int, stop: int) -> None:
     a, b, c, d, e, f, g, h = vectors
-    for row in range(unsigned(len(a))):
+    for row in range(unsigned(start), unsigned(stop)):
+        own = panel[row * unsigned(width) :]
+        own[0], own[1], own[2], own[3] = a[row], b[row], c[row], d[row]
+        own[4], own[5], own[6], own[7] = e[row], f[row], g[row], h[row]
+
+
+@kernel()
+def _unpack(vectors: tuple[Array, ...], panel: Array, width: int, start: int, stop: int) -> None:
+    a, b, c, d, e, f, g, h = vectors
+    for row in range(unsigned(start), unsigned(stop)):
         own = panel[row * unsigned(width) :]
         a[row], b[row], c[row], d[row] = own[0], own[1], own[2], own[3]
         e[row], f[row], g[row], h[row] = own[4], own[5], own[6], own[7]

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from peermv.arrays import SPLITMIX64_ROUNDS, Array
-from peermv.scratch import stretches
+from peermv.scratch import put, stretches
 
 _LINE_ENTRIES = 8
 _STAGGER_ENTRIES = 72
-_TILES_A_STRETCH = 8  # a tile of a block stays in the cache while its columns are copied
+_TILES_A_STRETCH = 32  # a tile of a block stays in the cache while its columns are copied
 
 
 def zero_vectors(count: int, rows: int, dtype: DTypeLike) -> Array:
@@ -21,9 +21,11 @@ def zero_vectors(count: int, rows: int, dtype: DTypeLike) -> Array:
 
 def as_block(vectors: Sequence[Array], out: Array) -> Array:
     """Copy each vector into a column of `out`."""
+    if len(vectors) == 1:
+        put(out[:, 0], slice(None), vectors[0])
+        return out
     for rows in stretches(len(out), _TILES_A_STRETCH * len(vectors)):
-        for column, vector in zip(out[rows].T, vectors, strict=True):
-            column[:] = vector[rows]
+        out[rows] = np.array([vector[rows] for vector in vectors]).T
     return out
 
 

@@ -39,7 +39,7 @@ from peermv.solvers.state import ANSWER, Lazy, State
 
 MOST_COLUMNS = 32  # in one run
 _PROGRESS = "progress"  # in the state
-_BLOCK_COPIES = 4  # for each column: b and the first x as they come, and a state while it is stacked
+_BLOCK_COPIES = 7  # for each column: b and the first x as they come, and a state while it is stacked
 _SHORTEST_SHARED_CYCLE = 30
 
 
@@ -158,6 +158,12 @@ def _progress_of(column: State) -> ColumnProgress:
     return ColumnProgress(column.iteration, float(column.residual), column.ending, names, scalars)
 
 
+def shortest_cycle(spec: LinearSpec) -> int:
+    """In a block. Only with a coarse problem are cycles short anyway; otherwise fewer columns lose less."""
+    has_coarse_problem = preconditioner_named(spec.preconditioner).takes_modes
+    return min(spec.restart, _SHORTEST_SHARED_CYCLE) if has_coarse_problem else spec.restart
+
+
 def for_blocks(solver: SolverDescriptor[LinearSpec]) -> SolverDescriptor[LockstepSpec]:
     def workspace(spec: LockstepSpec) -> Workspace:
         one, count = solver.workspace(spec), len(spec.columns)
@@ -168,13 +174,8 @@ def for_blocks(solver: SolverDescriptor[LinearSpec]) -> SolverDescriptor[Lockste
         return Workspace(vectors, count * one.width, count * one.dense, count * one.summed)
 
     def smaller(spec: LockstepSpec) -> LockstepSpec | None:
-        """Only with a coarse problem are cycles short anyway. Otherwise fewer columns are the lesser loss."""
-        if (
-            not preconditioner_named(spec.preconditioner).takes_modes
-            or spec.restart <= _SHORTEST_SHARED_CYCLE
-        ):
-            return None
-        return cast(LockstepSpec | None, solver.smaller(spec))
+        is_long = spec.restart > shortest_cycle(spec)
+        return cast(LockstepSpec | None, solver.smaller(spec)) if is_long else None
 
     return replace(
         cast(SolverDescriptor[LockstepSpec], solver),

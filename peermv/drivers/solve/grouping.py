@@ -4,21 +4,22 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from msgspec import structs
+
 from peermv.arrays import Array
 from peermv.coordinator.run_order import NoRoomError, Outcome, RunOrder
 from peermv.drivers.residuals import ResidualCheck
 from peermv.drivers.runner import Runner
 from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.linalg.vectors import as_block, as_columns
-from peermv.preconditioners import preconditioner_named
 from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.solvers import IN_LOCKSTEP, solver_named
 from peermv.solvers.linear import LinearSpec
-from peermv.solvers.lockstep import MOST_COLUMNS, LockstepSpec, progress_in
+from peermv.solvers.lockstep import MOST_COLUMNS, LockstepSpec, progress_in, shortest_cycle
 from peermv.solvers.requests import Request
 from peermv.solvers.state import ANSWER, State
 
-_BASES_BYTES = 2**33  # of a group's long cycles on all peers together, which may well be one machine
+_BASES_BYTES = 2**33  # of a group's cycles on all peers together, which may well be one machine
 
 
 def even_groups(count: int, most: int) -> list[slice]:
@@ -78,7 +79,7 @@ class GroupedRuns:
         first = min(requests, key=lambda one: one.stage)
         kind, self._found_faulty = first.kind, None
         waiting = [one for one in requests if one.kind == kind]
-        self._widths.setdefault(kind, self._widest(first))
+        self._widths.setdefault(kind, _widest(first))
         while waiting:
             group = waiting[even_groups(len(waiting), self._widths[kind])[0]]
             try:
@@ -92,12 +93,6 @@ class GroupedRuns:
                 self._widths[kind] = -(-len(group) // 2)
             waiting = [one for one in waiting if one.result is None]
 
-    def _widest(self, wanted: _Wanted) -> int:
-        is_quick = preconditioner_named(wanted.spec.preconditioner).takes_modes
-        if is_quick or not solver_named(wanted.order.solver).cost.keeps_basis:
-            return MOST_COLUMNS
-        return max(1, _BASES_BYTES // (2 * wanted.spec.restart * wanted.check.b.nbytes))
-
     async def _run_alone(self, wanted: _Wanted) -> None:
         order, keep_x = wanted.order, self.keep_x
         if keep_x is not None:
@@ -110,6 +105,7 @@ class GroupedRuns:
         """If they no longer fit after a loss, they have no result, and go on from their checkpoint."""
         runner, first, keep_x = self._runner, group[0].order, self.keep_x
         limits = [max(0, one.spec.last_iteration - one.state.iteration) for one in group]
+        spec = LockstepSpec.of([one.spec for one in group], limits)
 
         def keep_block(x: Array) -> None:
             assert keep_x is not None
@@ -118,7 +114,7 @@ class GroupedRuns:
         order = replace(
             first,
             solver=first.solver + IN_LOCKSTEP,
-            spec=LockstepSpec.of([one.spec for one in group], limits),
+            spec=structs.replace(spec, restart=_restart(group[0], len(group))),
             inputs={"b": await self._stacked([one.order.inputs["b"] for one in group])},
             keep_x=keep_block if keep_x else None,
             has_fallback=True,
@@ -156,3 +152,18 @@ class GroupedRuns:
 
 def _copying_seconds(block: Array) -> float:
     return vector_seconds(block.size, 4, block.itemsize)
+
+
+def _widest(wanted: _Wanted) -> int:
+    if not solver_named(wanted.order.solver).cost.keeps_basis:
+        return MOST_COLUMNS
+    return max(1, min(MOST_COLUMNS, _basis_vectors(wanted) // shortest_cycle(wanted.spec)))
+
+
+def _restart(wanted: _Wanted, width: int) -> int:
+    return min(wanted.spec.restart, max(shortest_cycle(wanted.spec), _basis_vectors(wanted) // width))
+
+
+def _basis_vectors(wanted: _Wanted) -> int:
+    """That a group may keep. Each may have a preconditioned twin."""
+    return _BASES_BYTES // (2 * wanted.check.b.nbytes)
