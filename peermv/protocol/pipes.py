@@ -156,6 +156,13 @@ class Pipes:
             self._poller.unregister(line.writing)
             self._loop.remove_writer(line.writing)
 
+    def _finish_writing(self, line: _Line) -> None:
+        """A neighbour whose long halo has just come awaits ours, and would sit out our next computation."""
+        room = select.poll()
+        room.register(line.writing, select.POLLOUT)
+        while line.unsent and room.poll(SLEEP_MS):
+            self._write(line)
+
     def _read(self, line: _Line) -> None:
         """Read up to the end of one message."""
         while True:
@@ -168,6 +175,8 @@ class Pipes:
                     return
             if (message := line.message) is not None:
                 line.message, line.unread = None, memoryview(line.header)
+                if message.values.nbytes > LARGEST_CAPACITY_BYTES // 2:
+                    self._finish_writing(line)
                 self._deliver(line.peer, message)
                 return
             kind, code, digest, run, step, ticket, size_bytes = HEADER.unpack(line.header)
