@@ -60,7 +60,7 @@ class _Rounds(Monitor):
         super().__init__(state, spec)
         self._A, self._length = A, min(A.shape)
         self._capacity = min(spec.basis_size, self._length)
-        self.basis = GramBasis(A, self._capacity + 1, spec.matrix_size)
+        self.basis = GramBasis(A, self._capacity + 1, spec.matrix_size, spec.tolerance / 50)
         self._T = np.zeros((self._capacity + 1, self._capacity + 1))
         self.locked: Array = np.array(state.get("locked", []))  # G's eigenvalues, descending
         self._round: int = state.get("round", 0)
@@ -164,7 +164,7 @@ class _Rounds(Monitor):
         first = len(self.locked)
         self._round += 1
         self.basis.vectors[first] = random_vector(self.basis.ids, self._spec.seed, self._round)
-        await self.basis.orthonormalize(first)
+        await self.basis.orthonormalize(first, first)
         self.forget_progress()
         self._restart_from(np.zeros(0), np.zeros(0), np.ones(1))
 

@@ -22,7 +22,6 @@ _REFINEMENTS = 4
 _ROUNDING = 4 * EPSILON  # of the terms that cancel in Aᴴ r
 _LARGEST_ROUNDING = 1e-8  # of ‖b‖; only a huge and useless x has more
 _SAMPLED_COLUMNS = 10_000
-_WIDE_SPREAD, _WIDE_SPREAD_OF_MOST = 1e4, 10  # of the columns' lengths
 _CLEAR_DAMPING = 1e-2  # of the longest column
 
 
@@ -51,11 +50,8 @@ class Fitter:
                 lambda one: np.nan_to_num(1 / (np.hypot(one, damp) if damp else one), posinf=0),
                 columns.lengths,
             )
-        sample = self.weights[:: 1 + len(self.weights) // _SAMPLED_COLUMNS]
-        low, high = np.quantile(sample[sample > 0], [0.02, 0.98]) if sample.any() else (1, 1)
-        spread = max(each_stretch(np.max, self.weights)) * self._longest
         may_be_unique = self.is_well_damped or columns.filled <= self._summary.rows
-        self.gains_by_scaling = may_be_unique and (spread > _WIDE_SPREAD or high > _WIDE_SPREAD_OF_MOST * low)
+        self.gains_by_scaling = may_be_unique and _are_uneven(self.weights, self._longest)
 
     async def fit(self, b: Array, x0: Array | None, *, scaled: bool) -> Fit:
         """The peers get each column of b at about length 1, which keeps their squares in range."""
@@ -134,3 +130,10 @@ class Fitter:
 
     def _each(self, function: Callable[..., Array], *blocks: Array) -> Array:
         return self._summary.scratch.computed(function, *blocks)
+
+
+def _are_uneven(weights: Array, longest: float) -> bool:
+    """Scaling doubles the work of a unique x. A few columns that are somewhat short cost less than that."""
+    sample = weights[:: 1 + len(weights) // _SAMPLED_COLUMNS]
+    low, middle, high = np.quantile(sample[sample > 0], [0.02, 0.5, 0.98]) if sample.any() else (1, 0, 1)
+    return bool(high > 5 * low or middle * longest > 10 or max(each_stretch(np.max, weights)) * longest > 1e4)
