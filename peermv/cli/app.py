@@ -10,6 +10,7 @@ import peermv
 from peermv.cli import demo, experiment, formats, job_control, jobs, partition, peer, result, status, token
 from peermv.cli.guard import guarded
 from peermv.cli.output import say
+from peermv.cli.rectangular import lstsq, svd
 from peermv.cli.spelling import spell_what_streams_lack
 
 BAD_INPUT, FAILED = 2, 1
@@ -22,7 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
-    *(jobs.multiply, jobs.solve, jobs.eigen, jobs.pagerank, demo.demo),
+    *(jobs.multiply, jobs.solve, lstsq, jobs.eigen, svd, jobs.pagerank, demo.demo),
     *(partition.partition, formats.formats, experiment.experiment),
     *(peer.peer, status.status, job_control.jobs, result.result, job_control.cancel, token.token),
 ):

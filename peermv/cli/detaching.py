@@ -4,6 +4,7 @@ import shlex
 import sys
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import peermv
@@ -41,18 +42,27 @@ def detach(
         say(f"It is safe to leave. To fetch the result:  peermv result {handle.id} {where} --out FILE")
 
 
-def present(handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags) -> None:
+def present(
+    handle: "peermv.DetachedJob", outcome: dict[str, Any], job: JobFlags, left: Path | None = None
+) -> None:
     """Write the result and print the report, as the job's own command would have."""
     kind, result, notes = handle.kind, outcome["result"], outcome["notes"]
-    if job.out and (role := role_of_file(job.out, notes.get("inputs", {}))):
-        raise InputError(
-            f"--out would overwrite the job's input {job.out} ({role}). Give --out another name."
-        )
+    for option, path in ("--out", job.out), ("--left", left):
+        if path and (role := role_of_file(path, notes.get("inputs", {}))):
+            raise InputError(
+                f"{option} would overwrite the job's input {path} ({role}). Give {option} another name."
+            )
+    if left and kind != "svd":
+        raise InputError(f"--left is for the vectors of an svd, and job {handle.id} is of kind {kind}.")
+    if left:
+        write_vectors(left, result["left"])
     answer, found, write = result[KINDS[kind].answer], dict[str, object](), write_vectors
     if kind == "multiply":
         found = findings.of_product(answer)
     elif kind == "eigen" and not job.json:
         found = findings.of_eigenpairs(result["values"], result["residuals"], result["errors"])
+    elif kind == "svd" and not job.json:
+        found = findings.of_triplets(result["values"], result["residuals"])
     elif kind == "pagerank":
         if not result["converged"]:
             raise JobError(f"PageRank didn't converge: {result['reason']}")

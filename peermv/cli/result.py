@@ -19,6 +19,9 @@ def result(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the result: .npy, .mtx, .txt or .csv."), Writes()
     ] = None,
+    left: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the left vectors of an svd here."), Writes()
+    ] = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="Stop waiting after this long. The job goes on.")
     ] = None,
@@ -35,8 +38,8 @@ def result(
     from peermv.protocol.token import find_token
 
     timeout_s = seconds(timeout, "--timeout")
-    if out:
-        check_vector_path(out)
+    for path in filter(None, (out, left)):
+        check_vector_path(path)
     with peermv.join(join, find_token(token_file), work=False) as net:
         handle = net.job(job)
         if (state := handle.state) in ("waiting", "running"):
@@ -45,4 +48,4 @@ def result(
             outcome = handle._collect(timeout_s)
         except TimeoutError as error:
             raise JobError(str(error)) from None
-    present(handle, outcome, JobFlags(out=out, per_peer=per_peer, json=json))
+    present(handle, outcome, JobFlags(out=out, per_peer=per_peer, json=json), left)

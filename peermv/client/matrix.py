@@ -22,11 +22,13 @@ from peermv.coordinator.scatter_gather import Operation
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.drivers.eigen import EigenResult, eigen
 from peermv.drivers.integers import require_exact
+from peermv.drivers.least_squares import LeastSquaresResult, lstsq
 from peermv.drivers.own import RunResult, run_own
 from peermv.drivers.pagerank import pagerank
 from peermv.drivers.power import power
 from peermv.drivers.runner import JobRunner
 from peermv.drivers.solve import SolveResult, solve
+from peermv.drivers.svd import SvdResult, svd
 from peermv.errors import InputError, JobError
 from peermv.matrices import source_of
 from peermv.matrices.dask_rows import DaskPeers
@@ -36,7 +38,7 @@ from peermv.scratch import in_memory_if_it_fits
 from peermv.solvers.descriptor import MAX_ITERATIONS
 
 T = TypeVar("T")
-Timed = TypeVar("Timed", SolveResult, EigenResult, RunResult)
+Timed = TypeVar("Timed", SolveResult, LeastSquaresResult, EigenResult, SvdResult, RunResult)
 Callback = Callable[[int, float], object]
 
 
@@ -146,6 +148,62 @@ class DistributedMatrix(CheckedOperator):
             file.finish(result.x, result.converged)
         self._keep(result, "solver", "preconditioner", "converged", "iterations", "residual", "reason")
         result = replace(result, x=self._handed_over(result.x) if out is None else written(out, result.x))
+        return self._with_costs(result)
+
+    def lstsq(
+        self,
+        b: Any,
+        damp: float = 0.0,
+        rtol: float = 1e-8,
+        maxiter: int | None = None,
+        x0: Any = None,
+        callback: Callback | None = None,
+        *,
+        out: str | os.PathLike[str] | None = None,
+    ) -> LeastSquaresResult:
+        """The x that minimizes ‖A x − b‖² + damp² ‖x‖², for any shape and rank. Of many, it is the shortest.
+
+        Args:
+            b, maxiter, callback, out: As for `solve`.
+            damp: Keeps x small, which steadies a problem whose data are noisy.
+            rtol: Stop when ‖b − A x‖ ≤ rtol ‖b‖, or when that residual is so nearly orthogonal to A.
+            x0: Where to start. Of many x, the result is then the nearest to it.
+
+        >>> x = D.lstsq(b, damp=0.1).x
+        """
+        if out is not None:
+            check_destination(out, b)
+        b, x0 = opened_if_named(b, self.shape[0]), opened_if_named(x0, self.shape[1])
+        call = partial(lstsq, b=b, damp=damp, rtol=rtol, maxiter=maxiter, x0=x0)
+        result = self._perform("lstsq", lambda: call(JobRunner(self._job)), callback)
+        self._keep(
+            result, "solver", "preconditioner", "converged", "iterations", "residual", "optimality", "reason"
+        )
+        result = replace(result, x=self._handed_over(result.x) if out is None else written(out, result.x))
+        return self._with_costs(result)
+
+    def svd(
+        self,
+        k: int | None = None,
+        *,
+        rtol: float = 1e-8,
+        maxiter: int | None = None,
+        callback: Callback | None = None,
+    ) -> SvdResult:
+        """The largest singular values, with their vectors. The result is false unless they converged.
+
+        Args:
+            k: How many: by default 5, and at most the shorter side's length.
+            rtol: Stop when each ‖A v − σ u‖ and ‖Aᴴ u − σ v‖ is at most rtol σ, as far as rounding allows.
+            maxiter, callback: As for `eigen`.
+
+        >>> s = D.svd(k=5)
+        >>> nearest_of_rank_5 = (s.left * s.values) @ s.right.conj().T
+        """
+        call = partial(svd, k=k, rtol=rtol, maxiter=maxiter)
+        result = self._perform("svd", lambda: call(JobRunner(self._job)), callback)
+        self._keep(result, "values", "residuals", "converged", "iterations", "reason")
+        result = replace(result, left=self._handed_over(result.left), right=self._handed_over(result.right))
         return self._with_costs(result)
 
     def eigen(

@@ -22,6 +22,7 @@ from peermv.drivers.eigen.mass import as_mass_matrix
 from peermv.drivers.kinds import check_arguments
 from peermv.drivers.own import stored_run
 from peermv.drivers.pagerank import as_weights
+from peermv.drivers.svd import triplet_count
 from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
 from peermv.links import format_bytes
 from peermv.matrices.row_source import RowSource
@@ -165,6 +166,8 @@ def _result_bytes(order: Order, arguments: Mapping[str, Any]) -> int:
     arrays = [one for one in (*arguments.values(), *state) if isinstance(one, np.ndarray)]
     widths = [math.prod(one.shape[1:]) for one in arrays]
     pairs = (arguments.get("k") or DEFAULT_PAIRS) if order.kind == "eigen" else 1
+    if order.kind == "svd":
+        pairs = 2 * triplet_count(arguments.get("k"), source.shape)
     columns = sum(widths) if state else max([pairs, *widths])
     types = [one.dtype for one in (*arguments.values(), *state) if hasattr(one, "dtype")]
     itemsize = np.result_type(np.float64, source.dtype, *types).itemsize

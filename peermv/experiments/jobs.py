@@ -234,6 +234,10 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
         if isinstance(solver, OwnSolver):
             return solver.solve(D, A, A @ ones, **stop)
         D.solve(A @ ones, solver=solver, preconditioner=sweep.preconditioner(cell), **stop)
+    elif sweep.job == "lstsq":
+        D.lstsq(A @ ones, **given("damp", "rtol", "maxiter"))
+    elif sweep.job == "svd":
+        D.svd(**given("k", "rtol", "maxiter"))
     elif sweep.job == "eigen":
         D.eigen(**given("k", "which"))
     else:

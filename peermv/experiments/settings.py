@@ -63,6 +63,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
     which: str | None = None
     damping: Annotated[float, Meta(ge=0, lt=1)] | None = None
     personalization: str | None = None
+    damp: Annotated[float, Meta(ge=0)] | None = None
     nit: Annotated[int, Meta(ge=0, le=10**12)] | None = None
     traffic: bool | None = None
     base: Annotated[int, Meta(ge=0, le=1)] | None = None

@@ -60,6 +60,10 @@ JOBS = {
     "pagerank": JobKind(
         _ON_PEERS, (*_PLACEMENT, "damping", "personalization", "weighted"), (*_TIMES, *_STEPS, *_CUT)
     ),
+    "lstsq": JobKind(
+        _ON_PEERS, (*_PLACEMENT, "damp", "rtol", "maxiter"), (*_TIMES, *_STEPS, "residual", *_CUT)
+    ),
+    "svd": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "rtol", "maxiter"), (*_TIMES, *_STEPS, *_CUT)),
     "partition": JobKind(("layout",), ("products", "nit", "traffic"), ("rimf", *_TRAFFIC, *_BALANCE)),
 }
 HEADLINE_MEASURES = 3

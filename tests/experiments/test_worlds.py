@@ -52,7 +52,15 @@ def test_a_solve_that_runs_out_of_iterations_says_so(lab):
     assert outcome.status == UNCONVERGED and outcome.reason and outcome.measures["residual"] > 1e-3
 
 
-@pytest.mark.parametrize("job", [{"job": "eigen", "k": 2}, {"job": "pagerank", "matrices": "powerlaw:300"}])
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"job": "eigen", "k": 2},
+        {"job": "svd", "k": 2},
+        {"job": "lstsq", "damp": 0.5},
+        {"job": "pagerank", "matrices": "powerlaw:300"},
+    ],
+)
 def test_the_other_jobs_run(lab, job):
     (outcome,) = outcomes(lab, **job, peers=2)
     assert outcome.status == OK, outcome.reason
