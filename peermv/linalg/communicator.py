@@ -248,8 +248,11 @@ class Communicator:
         self._fold(kind, signature)
         step, self._step = self._step, self._step + 1
         self._digests.append(self._digest)
-        pending = self._open[step] = Pending(self, self._digest, sources)
+        pending = self._open[step] = self._pending(sources)
         return step, pending
+
+    def _pending(self, sources: Collection[int]) -> Pending:
+        return Pending(self, self._digest, sources)
 
     def _take_early(self, step: int) -> None:
         if self._early and self._early_run == self.run:

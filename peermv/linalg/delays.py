@@ -25,8 +25,10 @@ class _CountedPending(Pending):
 
     __slots__ = ("chain", "delays", "parts_delays")
 
-    def __init__(self, plain: Pending, chain: Chain) -> None:
-        super().__init__(plain.communicator, plain.digest, plain.sources)
+    def __init__(
+        self, communicator: Communicator, digest: int, sources: Collection[int], chain: Chain
+    ) -> None:
+        super().__init__(communicator, digest, sources)
         self.chain = chain
         self.delays = self.parts_delays = chain.delays
 
@@ -65,11 +67,9 @@ class CountingCommunicator(Communicator):
         self._chain.delays = 0
         super().begin(run)
 
-    def _call(self, kind: int, signature: int, sources: Collection[int]) -> tuple[int, Pending]:
-        step, plain = super()._call(kind, signature, sources)
-        pending = self._open[step] = _CountedPending(plain, self._chain)
+    def _pending(self, sources: Collection[int]) -> Pending:
         self._stamps.behind = self._chain.delays
-        return step, pending
+        return _CountedPending(self, self._digest, sources, self._chain)
 
     def _take(self, source: int, parcel: Parcel) -> None:
         if type(parcel) is Halo and isinstance(pending := self._open.get(parcel.step), _CountedPending):

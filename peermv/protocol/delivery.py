@@ -184,7 +184,10 @@ class Delivery(Liveness):
         if envelope.number != stream.expected:
             self._signal(contact, ACK, envelope.via, about=envelope)
             return
-        if stream.accept(len(envelope.body) + sum(map(len, frames))):
+        size_bytes = len(envelope.body)
+        for frame in frames:
+            size_bytes += len(frame)
+        if stream.accept(size_bytes):
             self._signal(contact, ACK, contact.via)
         if envelope.kind is MESSAGE:
             # Copied, so that its arrays are writable and their own.

@@ -156,10 +156,10 @@ class Liveness(Routes):
     def _probe_all_routes(self, contact: Contact) -> None:
         """Probe the route in use and, once that is in doubt, every other."""
         contact.address = self._address_of(contact.peer)
-        routes = [contact.via]
-        if contact.closed or contact.waited(DETOUR_AFTER_S):
-            routes += ["", *self._relays(contact)]
-        for via in dict.fromkeys(routes):
+        if not (contact.closed or contact.waited(DETOUR_AFTER_S)):
+            self._probe(contact, CONTROL, contact.via)
+            return
+        for via in dict.fromkeys([contact.via, "", *self._relays(contact)]):
             self._probe(contact, CONTROL, via)
 
     def _lose(self, contact: Contact, loss: Loss) -> None:

@@ -1,5 +1,6 @@
 """Every message that peers exchange. docs/protocol.md says when each is sent."""
 
+from functools import cache
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -429,4 +430,9 @@ Message: TypeAlias = (
 
 
 def kind_of(message: Tagged) -> str:
-    return str(message.__struct_config__.tag)
+    return _kind_of_type(type(message))
+
+
+@cache
+def _kind_of_type(kind: type[Tagged]) -> str:
+    return str(kind.__struct_config__.tag)

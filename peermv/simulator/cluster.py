@@ -17,6 +17,7 @@ from peermv.errors import InputError, NetworkError
 from peermv.links import LinkModel
 from peermv.peer.keeper.service import Storage
 from peermv.peer.keeper.store import Store
+from peermv.peer.membership.roster import Founders
 from peermv.peer.node import Node, PeerSettings
 from peermv.protocol.world import PeerId
 from peermv.scratch import scratch_folder
@@ -135,9 +136,9 @@ class SimulatedCluster:
         for number in hidden:  # as a failed dial-back leaves a peer that has joined through `relay`
             membership = self.nodes[number].membership
             membership.own = msgspec.structs.replace(membership.own, address=None, relay=relay.id)
-        members = [node.member for node in present.values()]
+        founders = Founders(node.member for node in present.values())
         for number, node in present.items():
-            self.hosts[number].process.context.run(node.membership.seed, members)
+            self.hosts[number].process.context.run(node.membership.seed, founders)
         if hidden:
             for number in hidden:
                 self.hosts[number].process.context.run(self.nodes[number].rpc.delivery.probe, relay.id)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from peermv.peer.membership.roster import REMEMBERED_GONE, Roster
+from peermv.peer.membership.roster import REMEMBERED_GONE, Founders, Roster
 from peermv.protocol.messages import Member
 from tests.recovery.healing import heal
 
@@ -22,7 +22,7 @@ def test_healing_costs_about_n_log_n_messages(peers, apart, cut_s, links, direct
 
 def test_no_obituary_is_news_twice_however_many_come_together():
     count, roster = 3 * REMEMBERED_GONE, Roster("own")
-    roster.seed(Member(str(number), None, "", 0, True) for number in range(count))
+    roster.seed(Founders(Member(str(number), None, "", 0, True) for number in range(count)))
     obituaries = [Member(str(number), None, "", 0, True, condition="crashed") for number in range(count)]
     assert all(map(roster.merge, obituaries))
     assert not any(map(roster.merge, obituaries))

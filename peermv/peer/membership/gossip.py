@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from peermv.peer.membership.roster import Roster
+from peermv.peer.membership.roster import Founders, Roster
 from peermv.protocol.addresses import is_loopback
 from peermv.protocol.contact import Loss
 from peermv.protocol.delivery import Delivery
@@ -82,9 +82,9 @@ class Membership:
         finally:
             timer.cancel()
 
-    def seed(self, members: Iterable[Member]) -> None:
+    def seed(self, founders: Founders) -> None:
         """Start as a member of a network that has already formed."""
-        self.roster.seed(members)
+        self.roster.seed(founders)
         self._rewatch()
 
     def update_own(self, **changes: Any) -> None:

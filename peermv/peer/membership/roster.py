@@ -20,6 +20,15 @@ def _fingerprint(member: Member) -> int:
     return zlib.crc32(member.id.encode(), member.version & 0xFFFFFFFF)
 
 
+class Founders:
+    """The members of a network that starts already formed, sorted once for all of their rosters."""
+
+    def __init__(self, members: Iterable[Member]) -> None:
+        self.alive = {member.id: member for member in members}
+        self.ring = sorted(self.alive)
+        self.digest = sum(map(_fingerprint, self.alive.values()))
+
+
 class Roster:
     """The newest record of each other member, and the ring of the living."""
 
@@ -32,10 +41,12 @@ class Roster:
         self._most_alive = 0
         self._doubted: dict[PeerId, int] = {}
 
-    def seed(self, members: Iterable[Member]) -> None:
-        self.alive = {member.id: member for member in members if member.id != self._own_id}
-        self._ring = sorted([self._own_id, *self.alive])
-        self._digest = sum(map(_fingerprint, self.alive.values()))
+    def seed(self, founders: Founders) -> None:
+        self.alive, self._ring, self._digest = founders.alive.copy(), founders.ring.copy(), founders.digest
+        if own := self.alive.pop(self._own_id, None):
+            self._digest -= _fingerprint(own)
+        else:
+            bisect.insort(self._ring, self._own_id)
 
     def merge(self, member: Member) -> bool:
         """Take in a record of another peer, and say whether it was news."""
