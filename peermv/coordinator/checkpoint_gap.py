@@ -9,7 +9,10 @@ import math
 from collections import deque
 from collections.abc import Collection
 
+import numpy as np
+
 from peermv.links import LinkModel
+from peermv.planning.sites import Sites
 from peermv.protocol.messages import Usage
 
 GAP_IN_COSTS = 40  # so that checkpoints take about 3% of the time
@@ -73,5 +76,7 @@ class CheckpointGap:
         if not network.one_machine:
             slowest_uplink = min(host.uplink_bytes_per_s for host in hosts)
             rate = min(network.host(0).downlink_bytes_per_s, peers * slowest_uplink)
-            cost_s = max(cost_s, size_bytes / rate, min(self._transfers_s))
+            sites = Sites(network, [network.submitter, *hosts])
+            crossing_s = float(sites.busy_s(np.arange(1, peers + 1), 0, size_bytes / peers).max())
+            cost_s = max(cost_s, size_bytes / rate, crossing_s, min(self._transfers_s))
         return max(SMALLEST_COST_S, cost_s + max(peers, slowdown) * MESSAGE_COST_S)

@@ -156,8 +156,7 @@ class Detector:
                 continue  # the first has had no time to be answered
             if self._delivery.expects_long_steps and not contact.can_be_knocked_on:
                 continue  # nothing tells a long step of a user's function from a silence
-            host = network.host(at + 1)
-            rate = min(host.uplink_bytes_per_s, host.downlink_bytes_per_s, network.host(0).uplink_bytes_per_s)
+            rate = min(network.host(at + 1).uplink_bytes_per_s, network.bytes_per_s(0, at + 1))
             allowed_s = self._fixed_s or patience_s(
                 max(contact.slowest_answer_s, usual_answer_s, round_trips_s[at]),
                 held_bytes[worker.id] / rate,
