@@ -14,6 +14,7 @@ from peermv.partitioning import Partition
 from peermv.planning.arithmetic import Arithmetic, probe_arithmetic
 from peermv.planning.grouping import default_holders
 from peermv.planning.layout import Layout, count_layout, crossing_shares
+from peermv.planning.losses import NO_STALLS, Stalls
 from peermv.planning.reductions import Reduction, best_reduction
 from peermv.planning.transfers import Links, wire_bytes
 from peermv.planning.workload import cut_seconds
@@ -29,6 +30,7 @@ class Prediction:
     distribute_s: float
     product_s: dict[str, float]  # by exchange: one of a long series of products
     reduction_s: float  # one sum over all peers
+    connecting_s: float  # what the peers' first run waits for their connections to each other
 
 
 def predict(
@@ -54,6 +56,7 @@ def predict(
         distribute_s=model.distribute_s(),
         product_s={exchange: model.product_s(exchange) for exchange in EXCHANGES},
         reduction_s=model.reduction.seconds,
+        connecting_s=model.connecting_s(),
     )
 
 
@@ -81,20 +84,42 @@ class CostModel:
         return np.array(list(map(cost_s, self.layout.rows.tolist(), self.layout.nnz.tolist())))
 
     def distribute_s(self) -> float:
-        """Reserve room on each peer, send it its rows, and wait until it has built its format."""
-        layout, links = self.layout, self.links
+        """Connect to each peer, reserve room there, and upload."""
+        links = self.links
+        finding_ghosts_s = 3 * product_seconds(0, int(self.layout.nnz.sum())) / float(links.speed[-1])
+        reserving_s = links.connecting_s(links.submitter, links.everyone) + links.round_trip(0, 0, 0)
+        return reserving_s + finding_ghosts_s + self._upload_s
+
+    @functools.cached_property
+    def _upload_s(self) -> float:
+        """Send each peer its rows, and wait until it has built its format."""
+        layout = self.layout
         size = (layout.sent + layout.received) * _INDEX_BYTES
         if not layout.generated:
             size = size + layout.nnz * layout.itemsize + (layout.nnz + layout.rows) * _INDEX_BYTES
-        finding_ghosts_s = 3 * product_seconds(0, int(layout.nnz.sum())) / float(links.speed[-1])
         building_s = self.each(
             lambda rows, nnz: build_seconds(rows, nnz) + receiving_seconds(nnz, generated=layout.generated)
         )
-        return links.round_trip(0, 0, 0) + finding_ghosts_s + links.round_trip(size, building_s, 0)
+        return self.links.round_trip(size, building_s, 0, new_out=True)
+
+    def connecting_s(self) -> float:
+        """What the first run waits for. Peers dial each other during the upload, and halos start slowly."""
+        layout, links = self.layout, self.links
+        source, destination = map(np.append, (layout.senders, layout.receivers), self.reduction.messages)
+        pairs = np.divmod(np.unique(source * layout.count + destination), layout.count)
+        first_s, later_s = (
+            links.alone_s(layout.senders, layout.receivers, self._halo_bytes, is_new)
+            for is_new in (True, False)
+        )
+        return max(0.0, links.connecting_s(*pairs) - self._upload_s) + float(
+            (first_s - later_s).max(initial=0)
+        )
 
     def product_s(self, exchange: str) -> float:
         if exchange == "direct":
-            return steady_seconds(self.multiply, self.layout.count)
+            calm_s = steady_seconds(self.multiply, self.layout.count)
+            stalls = self.stalls(calm_s)
+            return calm_s + stalls.longest_s(self._awaited_share(stalls))
         layout = self.layout
         entries = layout.columns if exchange == "broadcast" else layout.own_columns + layout.received
         copying_s = vector_seconds(layout.columns, 2, layout.vector_itemsize) / self.links.speed[-1]
@@ -109,12 +134,40 @@ class CostModel:
         end: Array = end_s + ghost_s
         return end
 
+    def stalls(self, followed_after_s: float) -> Stalls:
+        """Of one product's halos, if the next message on each connection comes so much later."""
+        layout = self.layout
+        if not self.links.loss:
+            return NO_STALLS
+        copies = layout.messages_out.sum() / max(len(layout.senders), 1)
+        return self.links.stalls(layout.senders, layout.receivers, self._halo_bytes, followed_after_s, copies)
+
+    def _awaited_share(self, stalls: Stalls) -> float:
+        """Without sums, a stall spreads by one neighbour a step, and those that meet overlap.
+
+        A peer feels as many others as a stall reaches before the next one, as in polynuclear growth.
+        """
+        layout = self.layout
+        if not (rate := float(stalls.chances.sum()) / layout.count):
+            return 1.0
+        dimensions = max(1.0, float(layout.messages_in.mean()) / 2)
+        felt = max((2 / rate) ** (dimensions / (dimensions + 1)), 2 * dimensions)
+        return float(min(1.0, felt / layout.count))
+
+    @functools.cached_property
+    def _halo_bytes(self) -> Array:
+        """Of each message, on the wire."""
+        layout, entries = self.layout, self.layout.entries
+        if entries is None:
+            entries = (layout.sent / np.maximum(layout.messages_out, 1))[layout.senders]
+        return wire_bytes(entries * layout.vector_itemsize, 1)
+
     @functools.cached_property
     def crossing_s(self) -> Array:
         """What one product takes of each site's uplink, in the first row, and of its downlink."""
         layout, sites, size = self.layout, self.links.sites, self.layout.vector_itemsize
         if layout.entries is not None:
-            return sites.busy_s(layout.senders, layout.receivers, wire_bytes(layout.entries * size, 1))
+            return sites.busy_s(layout.senders, layout.receivers, self._halo_bytes)
         leaving = wire_bytes(layout.sent * size, layout.messages_out) * crossing_shares(layout, sites.of[:-1])
         crossing_bytes = np.bincount(sites.of[:-1], leaving, sites.count)
         return np.array([crossing_bytes * sites.out_byte_s, crossing_bytes * sites.in_byte_s])
@@ -133,6 +186,8 @@ class CostModel:
         transfer_s = np.maximum(np.maximum(uplink_s + packet_s, sending_s)[source], downlink_s[destination])
         if links.sites.count > 1:
             transfer_s = np.maximum(transfer_s, links.sites.held_up_s(source, destination, self.crossing_s))
+        if links.loss:
+            transfer_s = np.maximum(transfer_s, links.alone_s(source, destination, self._halo_bytes, False))
         flight_s = transfer_s + links.latency_s(source, destination) + packet_s[destination]
         kernel_s = self.multiply_s / self.speed
         ghost_s = kernel_s * layout.received / np.maximum(layout.received + layout.own_columns, 1)

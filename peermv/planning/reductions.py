@@ -8,6 +8,7 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
+from peermv.planning.losses import NO_STALLS, Stalls
 from peermv.planning.transfers import Links, wire_bytes
 
 # Bounds all-to-all and the trees, so that no cost of a large job is quadratic.
@@ -16,6 +17,7 @@ _FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
 _COLLECTED_PACKETS = 4096  # of one sum in all, unless collectors would be overrun
 _MOST_COLLECTED = 1024  # parts at one collector
 _WORTH_FEWER_BYTES = 1.25  # times the quickest route's time, since a coarse problem rides on the sums too
+_MOST_LISTED = 2048  # peers whose messages to collectors are all looked at
 SUM_BYTES = 48  # a solver's few numbers
 
 
@@ -37,11 +39,13 @@ class Reduction:
     def __init__(self, links: Links, route: SumRoute, payload_bytes: int = SUM_BYTES) -> None:
         self.route = route
         self._links = links
+        self._stride = 1 + links.count // _MOST_LISTED if route.groups else 1
         self._heap = links.ranked  # the fastest peers top the tree
         self._size = size = wire_bytes(np.array(payload_bytes), 1)
-        self._send_s = np.maximum(links.packet_s, size / links.uplink)[:-1]
-        self._receive_s = np.maximum(links.packet_s, size / links.downlink)[:-1]
-        self._packet_s = links.packet_s[:-1]
+        # Few peers of a tree are busy at a time, so shared cores slow it only by the sum of its packets.
+        self._packet_s = links.packet_s[:-1] / (links.crowding if route.fanout else 1)
+        self._send_s = np.maximum(self._packet_s, size / links.uplink[:-1])
+        self._receive_s = np.maximum(self._packet_s, size / links.downlink[:-1])
 
     @functools.cached_property
     def busy_s(self) -> Array:
@@ -71,18 +75,38 @@ class Reduction:
         return neighbours
 
     @functools.cached_property
+    def messages(self) -> tuple[Array, Array]:
+        """The sender and the receiver of each, or of one in `_stride`."""
+        count = self._links.count
+        pairs = [
+            (rank, to)
+            for rank in range(0, count, self._stride)
+            for to in self.route.role(rank, count).destinations
+            if to != rank
+        ]
+        source, destination = self._heap[np.array(pairs, int).reshape(-1, 2).T]
+        return source, destination
+
+    @functools.cached_property
     def crossing_s(self) -> Array:
         """What a sum takes of each site's uplink, in the first row, and of its downlink."""
-        sites, ranks = self._links.sites, range(self._links.count if self._links.sites.count > 1 else 0)
-        roles = (self.route.role(rank, len(ranks)) for rank in ranks)
-        pairs = [(rank, to) for rank, role in enumerate(roles) for to in role.destinations]
-        source, destination = self._heap[np.array(pairs, int).reshape(-1, 2).T]
-        return sites.busy_s(source, destination, self._size)
+        sites = self._links.sites
+        return (
+            sites.busy_s(*self.messages, self._stride * self._size) if sites.count > 1 else np.zeros((2, 1))
+        )
 
-    @property
+    def stalls(self, step_s: float) -> Stalls:
+        """Only all-to-all lets a peer go on to the next sum, `step_s` later, while its own packet is lost."""
+        if not self._links.loss:
+            return NO_STALLS
+        followed_after_s = step_s if self.route == ALL_TO_ALL else math.inf
+        return self._links.stalls(*self.messages, self._size, followed_after_s, self._stride)
+
+    @functools.cached_property
     def seconds(self) -> float:
         """From when all peers start until the last has the sum."""
-        return float(self.finish_s(np.zeros(self._links.count)).max())
+        calm_s = float(self.finish_s(np.zeros(self._links.count)).max())
+        return calm_s + self.stalls(2 * calm_s).longest_s()
 
     def finish_s(self, ready_s: Array) -> Array:
         """When each peer has the sum, if each brings its part at `ready_s`."""
@@ -155,6 +179,8 @@ class Reduction:
         time_s = self._among_roots(time_s)
         for child, parent, _, _, down_s in self._levels:
             time_s[child] = time_s[parent] + down_s
+        if self._links.crowding > 1:
+            time_s = np.maximum(time_s, ready_s.mean() + self.busy_s.sum() / self._links.cores)
         return time_s
 
     @functools.cached_property

@@ -1,5 +1,6 @@
 """Predicted seconds of a linear solve that takes a given number of iterations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from peermv.arrays import Array
 from peermv.choices import EXCHANGES
 from peermv.errors import InputError, require_choice
 from peermv.kernels.cost import ROWS_THAT_REPAY_FUSING, product_seconds, vector_seconds
+from peermv.linalg.sum_routes import ALL_TO_ALL
 from peermv.links import LinkModel
 from peermv.partitioning import Partition
 from peermv.planning.arithmetic import probe_arithmetic
@@ -45,10 +47,12 @@ def predict_solve(
     holders: Sequence[int] | None = None,
     itemsize: int | None = None,
     products: int = 1000,
+    connected: bool = False,
 ) -> SolvePrediction:
     """What a solve costs. How many iterations it takes is the caller's to know: the model can't tell.
 
     `products` is the number expected when the matrix was distributed, which decides its format.
+    `connected` says that the peers have opened their connections to each other in an earlier call.
     """
     cost = solver_named(require_choice("solver", solver, SOLVERS)).cost
     exchange = require_choice("exchange", exchange, EXCHANGES)
@@ -67,7 +71,10 @@ def predict_solve(
     factoring_s = _preconditioner_seconds(model, preconditioner)[0]
     if exchange == "direct":
         vector_bytes = layout.rows * layout.vector_itemsize
-        around_s = model.links.round_trip(vector_bytes, factoring_s, vector_bytes)
+        around_s = model.links.round_trip(
+            vector_bytes, factoring_s, vector_bytes, new_out=connected or layout.generated, new_back=True
+        )
+        around_s += 0.0 if connected else model.connecting_s()
     else:
         around_s = float((factoring_s / model.speed).max())
     checking_s = product_seconds(rows, nnz, layout.itemsize) + vector_seconds(rows, 6, layout.vector_itemsize)
@@ -116,8 +123,15 @@ def iteration_seconds(
 
     if cost.overlapped:
         crossing_s = float((model.crossing_s + reduction.crossing_s).max())  # both need the sites' links
-        return _REPLACEMENTS * max(steady_seconds(overlapped, layout.count), crossing_s)
-    return cost.products * steady_seconds(in_turn, layout.count)
+        step_s = max(steady_seconds(overlapped, layout.count), crossing_s)
+        stalls = model.stalls(step_s) + reduction.stalls(step_s)
+        return _REPLACEMENTS * (step_s + stalls.longest_s())
+    step_s = steady_seconds(in_turn, layout.count)
+    # A neighbour's part of the sum shows that its halo is missing, unless it goes up a tree instead.
+    stalls = model.stalls(step_s / 2 if reduction.route == ALL_TO_ALL else math.inf) + reduction.stalls(
+        step_s
+    )
+    return cost.products * (step_s + stalls.longest_s())
 
 
 def _preconditioner_seconds(model: CostModel, name: str) -> tuple[Array, Array]:

@@ -166,7 +166,10 @@ class SolveTimes:
         hosts_s = max(share / links.uplink[:-1].min(), (size_bytes - share) / links.downlink[:-1].min())
         one_a_site = np.unique(links.sites.of[:-1], return_index=True)[1].tolist()
         sites_s = max(links.sites.busy_s(links.everyone, peer, share).max() for peer in one_a_site)
-        return float(max(hosts_s, sites_s)) * (links.count > 1)
+        alone_s = links.alone_s(links.everyone, 0, np.full(links.count, share), is_new=True)[1:].max(
+            initial=0
+        )
+        return float(max(hosts_s, sites_s, alone_s)) * (links.count > 1)
 
     def _joining_s(self, size_bytes: float) -> float:
         """What its bytes and packets add to a sum's delays. Collectors and trees pass them on many times."""
@@ -229,7 +232,7 @@ class SolveTimes:
 
     @cached_property
     def _speed(self) -> float:
-        return min(self.network.host(1 + peer).speed for peer in self._holders)
+        return float(self._links.speed[:-1].min())
 
     @cached_property
     def _links(self) -> Links:

@@ -1,17 +1,20 @@
 """When messages arrive, for all the peers of a job at once.
 
 A sender's messages share its uplink evenly, and a receiver's share its downlink. Those between
-sites share the sites' links too.
+sites share the sites' links too. Peers that share cores are all busy at once, and so all slower.
 """
 
 import functools
+import itertools
+import math
 from collections import Counter
 
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.links import LinkModel
+from peermv.links import LinkModel, tcp
 from peermv.links.packet_costs import PACKET_S, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, WINDOW_BYTES
+from peermv.planning.losses import NO_STALLS, Stalls, stalls_of, window_s
 from peermv.planning.sites import Sites
 
 PACKET_BYTES = 90  # the envelope and header around a message's arrays
@@ -30,6 +33,9 @@ class Links:
         self.uplink = np.array([host.uplink_bytes_per_s for host in hosts])
         self.downlink = np.array([host.downlink_bytes_per_s for host in hosts])
         self.speed = np.array([host.speed for host in hosts])
+        self.loss, self.cores = network.loss, network.shared_cores or self.count
+        self.crowding = max(1.0, self.count / self.cores)
+        self.speed[:-1] /= self.crowding
         self.packet_s = PACKET_S / self.speed
         self._last_mile_s = np.array([host.last_mile_s for host in hosts])
         self._site = np.array([host.site for host in hosts])
@@ -53,7 +59,53 @@ class Links:
         latency: Array = between + self._last_mile_s[source] + self._last_mile_s[destination]
         return latency
 
-    def scatter(self, payload_bytes: Array) -> Array:
+    def connecting_s(self, source: Array | int, destination: Array | int) -> float:
+        """Until all these connections are open, on average."""
+        round_trip_s = np.ravel(self.latency_s(source, destination) + self.latency_s(destination, source))
+        if self.one_machine or not len(round_trip_s):
+            return 0.0
+        opening_s = tcp.SET_UP_ROUND_TRIPS * round_trip_s
+        slack_s, stalls = opening_s.max() - opening_s, NO_STALLS
+        packets = (
+            (tcp.FIRST_TIMEOUT_S, 2),
+            (round_trip_s + tcp.LEAST_TIMEOUT_S, 2 * tcp.SET_UP_ROUND_TRIPS - 2),
+        )
+        for (timeout_s, count), tries in itertools.product(packets, (1, 2, 3) if self.loss else ()):
+            chances = np.full(len(slack_s), 1 - (1 - self.loss**tries) ** count)
+            stalls += Stalls(np.maximum((2**tries - 1) * timeout_s - slack_s, 0), chances)
+        return float(opening_s.max()) + stalls.longest_s()
+
+    def stalls(
+        self,
+        source: Array | int,
+        destination: Array | int,
+        size: Array | float,
+        followed_after_s: float = math.inf,
+        copies: Array | float = 1.0,
+    ) -> Stalls:
+        """What losses may do to these messages, if the next on each connection comes so much later."""
+        if not self.loss:
+            return NO_STALLS
+        latency_s, sizes, counts = np.broadcast_arrays(self.latency_s(source, destination), size, copies)
+        return stalls_of(sizes, latency_s, self.loss, followed_after_s, counts) if len(sizes) else NO_STALLS
+
+    def alone_s(self, source: Array | int, destination: Array | int, size: Array, is_new: bool) -> Array:
+        """For each message to leave if it has its links to itself. A new connection starts slowly."""
+        sites, round_trip_s = self.sites, 2 * self.latency_s(source, destination)
+        byte_s = 1 / np.minimum(self.uplink[source], self.downlink[destination])
+        byte_s = np.maximum(byte_s, sites.crossing_s[sites.of[source], sites.of[destination]])
+        # Each full window of the protocol waits a round trip for credit.
+        seconds: Array = np.maximum(
+            size * byte_s, size // WINDOW_BYTES * round_trip_s + size % WINDOW_BYTES * byte_s
+        )
+        if is_new:
+            for at in np.flatnonzero(size > tcp.INITIAL_WINDOW_BYTES).tolist():
+                seconds[at] += tcp.slow_start_s(min(size[at], WINDOW_BYTES), round_trip_s[at], 1 / byte_s[at])
+        if self.loss and len(size):
+            seconds = np.maximum(seconds, window_s(size, round_trip_s, self.loss, is_new))
+        return seconds
+
+    def scatter(self, payload_bytes: Array, is_new: bool) -> Array:
         """When each peer has its message, if the submitter starts to send them all at time 0."""
         size = wire_bytes(payload_bytes, 1)
         latency_s = self.latency_s(self.submitter, self.everyone)
@@ -65,16 +117,16 @@ class Links:
         head_start_s = handed_over_s[-1] - handed_over_s
         shared_s = sent_by_then / self.uplink[-1] - head_start_s
         shared_s = np.maximum(shared_s, self.sites.queue_s(self.submitter, self.everyone, size))
-        alone_s = handed_over_s + _alone_s(size, np.minimum(self.uplink[-1], self.downlink[:-1]), latency_s)
+        alone_s = handed_over_s + self.alone_s(self.submitter, self.everyone, size, is_new)
         arrival: Array = np.maximum(shared_s, alone_s) + latency_s + self.packet_s[:-1]
         return arrival
 
-    def gather(self, ready_s: Array, payload_bytes: Array) -> float:
+    def gather(self, ready_s: Array, payload_bytes: Array, is_new: bool) -> float:
         """When the submitter has a message from each peer, if each starts to send at `ready_s`."""
         size = wire_bytes(payload_bytes, 1)
         latency_s = self.latency_s(self.everyone, self.submitter)
         first_byte_s = ready_s + self.packet_s[:-1] + latency_s
-        alone_s = first_byte_s + _alone_s(size, np.minimum(self.uplink[:-1], self.downlink[-1]), latency_s)
+        alone_s = first_byte_s + self.alone_s(self.everyone, self.submitter, size, is_new)
         shared_s = _queue_end_s(first_byte_s, size / self.downlink[-1]) + float(self.packet_s[-1])
         home = int(self.sites.of[-1])
         for site in set(self.sites.of[:-1].tolist()) - {home}:
@@ -88,24 +140,29 @@ class Links:
             )
         return max(shared_s, _queue_end_s(alone_s, np.full(self.count, self.packet_s[-1])))
 
-    def round_trip(self, out_bytes: Array | float, work_s: Array | float, back_bytes: Array | float) -> float:
-        """The submitter sends each peer a message, and waits for it to work and to answer."""
-        each = np.ones(self.count)
-        end_s = self.gather(self.scatter(out_bytes * each) + work_s / self.speed[:-1], back_bytes * each)
-        return max(end_s, 2 * self.count * float(self.packet_s[-1]))
+    def round_trip(
+        self,
+        out_bytes: Array | float,
+        work_s: Array | float,
+        back_bytes: Array | float,
+        *,
+        new_out: bool = False,
+        new_back: bool = False,
+    ) -> float:
+        """The submitter sends each peer a message, and waits for it to work and to answer.
+
+        A direction is new if it has carried nothing as large of late.
+        """
+        out, back = (size * np.ones(self.count) for size in (out_bytes, back_bytes))
+        end_s = self.gather(self.scatter(out, new_out) + work_s / self.speed[:-1], back, new_back)
+        stalls = self.stalls(self.submitter, self.everyone, wire_bytes(out, 1))
+        stalls += self.stalls(self.everyone, self.submitter, wire_bytes(back, 1))
+        return max(end_s, 2 * self.count * float(self.packet_s[-1])) + stalls.longest_s()
 
 
 def wire_bytes(payload_bytes: Array, messages: Array | int) -> Array:
     size: Array = payload_bytes * (1 + SEGMENT_OVERHEAD) + messages * (PACKET_BYTES + FRAMING_BYTES)
     return size
-
-
-def _alone_s(size: Array, rate: Array, latency_s: Array) -> Array:
-    """A transfer with its links to itself. Each full window waits a round trip for credit."""
-    seconds: Array = np.maximum(
-        size / rate, size // WINDOW_BYTES * 2 * latency_s + size % WINDOW_BYTES / rate
-    )
-    return seconds
 
 
 def _queue_end_s(arrival_s: Array, service_s: Array) -> float:

@@ -7,6 +7,7 @@ import peermv
 from peermv.choices import EXCHANGES
 from peermv.links import parse_network
 from peermv.planning import plan_fragments, predict, predict_solve
+from tests.planning.test_sites import campuses
 
 
 @pytest.mark.parametrize("exchange", EXCHANGES)
@@ -26,17 +27,38 @@ def test_set_up_products_and_solves(grid, links, method, peers, exchange):
         setup_s = predicted.partition_s + predicted.distribute_s
         assert setup_s == pytest.approx(D.report()["setup_seconds"], rel=0.25)
 
+        for solver, preconditioner in (("cg", "jacobi"), ("pipecg", "block")):
+            options = {"solver": solver, "preconditioner": preconditioner}
+            result = D.solve(b, maxiter=12, **options)
+            options |= {"exchange": exchange, "connected": solver != "cg"}
+            solve = predict_solve(D.partition, network, result.iterations, **options)
+            assert solve.solve_s == pytest.approx(result.seconds, rel=0.25)
+
         seconds = []
         for count in (2, 10):
             D.power(b, count)
             seconds.append(D.report()["seconds"])
         assert predicted.product_s[exchange] == pytest.approx((seconds[1] - seconds[0]) / 8, rel=0.25)
 
-        for solver, preconditioner in (("cg", "jacobi"), ("pipecg", "block")):
-            options = {"solver": solver, "preconditioner": preconditioner}
-            result = D.solve(b, maxiter=12, **options)
-            solve = predict_solve(D.partition, network, result.iterations, exchange=exchange, **options)
-            assert solve.solve_s == pytest.approx(result.seconds, rel=0.25)
+
+def test_a_thin_link_and_shared_cores(grid):
+    b = np.cos(np.arange(grid.shape[0]))
+    for network in (campuses([0, 1]), parse_network("lan,cores=1")):
+        with peermv.simulate(6, network=network) as net:
+            D = net.distribute(grid, "gfsnz")
+            solve = predict_solve(D.partition, network, 10)
+            assert solve.setup_s == pytest.approx(D.report()["setup_seconds"], rel=0.25)
+            assert solve.solve_s == pytest.approx(D.solve(b, "cg", "jacobi", maxiter=10).seconds, rel=0.25)
+
+
+def test_loss_slows_an_iteration_by_as_much_as_predicted(grid):
+    network, b = parse_network("latency=20ms,loss=3%"), np.cos(np.arange(grid.shape[0]))
+    with peermv.simulate(4, network=network) as net:
+        D = net.distribute(grid, "contiguous")
+        result = D.solve(b, "cg", "jacobi", maxiter=150)
+    predicted = predict_solve(D.partition, network, result.iterations)
+    assert predicted.iteration_s > 1.5 * 0.04
+    assert predicted.solve_s == pytest.approx(result.seconds, rel=0.25)
 
 
 def test_slow_peers_finish_sooner_when_their_shares_allow_for_packets():

@@ -20,7 +20,9 @@ def test_on_distant_links_everything_is_a_count_of_delays(grid):
     predicted = predict(cut(grid, 8, "contiguous"), DISTANT)
     assert predicted.product_s == pytest.approx({"direct": 0.1, "star": 0.2, "broadcast": 0.2}, rel=0.02)
     assert predicted.reduction_s == pytest.approx(0.1, rel=0.02)
-    assert predicted.distribute_s == pytest.approx(0.4, rel=0.05)
+    # Five round trips connect, one reserves, and a fragment of two initial windows takes two.
+    assert predicted.distribute_s == pytest.approx(8 * 0.2, rel=0.05)
+    assert predicted.connecting_s == pytest.approx((5 - 2) * 0.2, rel=0.05)
 
 
 @pytest.mark.parametrize(("solver", "delays"), [("cg", 2), ("pipecg", 1)])
