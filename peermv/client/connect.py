@@ -90,6 +90,7 @@ def local(
             is_running=pool.is_running,
             on_computing=start_faults,
             is_peer_due=schedule.is_peer_due,
+            peers_vanish=schedule.leave_silently,
         )
         return Network(bridge, node, setting, cleanup.pop_all())
 

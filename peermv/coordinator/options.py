@@ -77,6 +77,7 @@ class Setting:
     is_running: Callable[[int], bool] | None = None  # whether that host's process is, if it can be seen
     on_computing: Callable[[], None] | None = None
     is_peer_due: Callable[[], bool] = bool  # whether a schedule of faults is yet to bring one
+    peers_vanish: bool = False  # by that schedule, so a user's function isn't blamed for silences
 
     @property
     def emulated(self) -> LinkModel | None:

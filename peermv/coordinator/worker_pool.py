@@ -267,18 +267,13 @@ class WorkerPool:
         self._recruiting = self._recruiting or asyncio.create_task(self._keep_recruiting())
         if loss == "silent":
             self._silent.add(peer)
-            self.silences[peer] += not is_suspicion and self._may_be_busy(peer)
+            self.silences[peer] += not is_suspicion and not self._setting.peers_vanish
             if not self.is_awaited(peer):
                 self._returns[peer] = asyncio.create_task(self._await_return(peer))
         for pair in [pair for pair in self._accusations if peer in pair]:
             del self._accusations[pair]
         if had_work:
             self._announce(f"Peer {self.known[peer].member} {LOSSES[loss]}. Its work goes to the others.")
-
-    def _may_be_busy(self, peer: PeerId) -> bool:
-        """It isn't if it is seen to be suspended, or to have vanished."""
-        is_running = self._setting.is_running
-        return is_running is None or is_running(self.known[peer].host)
 
     async def _await_return(self, peer: PeerId) -> None:
         """Take a silent peer in again as soon as it answers, with the fragments that it still has."""

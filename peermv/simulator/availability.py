@@ -72,7 +72,7 @@ def _find_columns(lines: Lines) -> tuple[Dialect, list[int], int]:
     """Pass over titles and the header. Returns where peer, up and down are, and the most cells in a row."""
     lines.skip_to(CONTENT)
     for titles, row in enumerate(sample_rows(lines)[: MAX_TITLE_LINES + 1]):
-        for separator in SEPARATORS:
+        for separator in filter(row.__contains__, SEPARATORS):
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in Dialect(separator).cells(row)]
             found = [[at for at, name in enumerate(names) if role.fullmatch(name)] for role in COLUMN_NAMES]
             # With spaces between them, the three names may be words of a title.

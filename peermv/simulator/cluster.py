@@ -158,9 +158,9 @@ class SimulatedCluster:
             "simulated",
             links,
             host_of=self.host_of,
-            is_running=lambda host: host not in self.hosts.vanished,
             on_computing=self.start_faults,
             is_peer_due=self._schedule.is_peer_due,
+            peers_vanish=self._schedule.leave_silently,
         )
 
     def _start_node(self, number: int) -> Node:

@@ -124,7 +124,8 @@ class Schedule(Iterator[FaultEvent]):
 
     def __init__(self, faults: Faults, peers: int, rng: random.Random) -> None:
         self.late: set[int] = set()  # not there for the set-up, so they start with a "restart"
-        self._churn, self._silently, self._rng = faults.churn, faults.leave_silently, rng
+        self.leave_silently = faults.leave_silently
+        self._churn, self._rng = faults.churn, rng
         self._agenda: list[tuple[float, int, _Item]] = []
         self._order = itertools.count()
         self._present: dict[int, None] = {}
@@ -203,9 +204,9 @@ class Schedule(Iterator[FaultEvent]):
         self._away.add(peer)
         if self._churn and self._churn.downtime_s < math.inf:
             self._plan(at_s + self._draw_s(self._churn, self._churn.downtime_s), _Turn(peer, comes=True))
-        if not self._silently:
+        if not self.leave_silently:
             del self._running_since_s[peer]
-        return FaultEvent(at_s, "vanish" if self._silently else "crash", (peer,))
+        return FaultEvent(at_s, "vanish" if self.leave_silently else "crash", (peer,))
 
     def _come(self, peer: int, at_s: float) -> FaultEvent:
         if peer not in self._away:

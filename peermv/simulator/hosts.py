@@ -31,7 +31,7 @@ class Hosts:
         self._cores = SharedCores(network.shared_cores) if network.shared_cores else None
         self._directory: dict[str, SimulatedTransport] = {}
         self._hosts: list[SimulatedHost] = []
-        self.vanished: tuple[int, ...] = ()
+        self._vanished: tuple[int, ...] = ()
 
     def __getitem__(self, number: int) -> SimulatedHost:
         return self._hosts[number]
@@ -74,11 +74,11 @@ class Hosts:
 
     def _vanish_or_reappear(self, event: FaultEvent) -> None:
         """As a laptop that sleeps: it runs nothing, and its packets are lost. All of them share one cut."""
-        before = self.vanished
-        self.vanished = tuple(sorted(set(before) ^ set(event.peers)))
+        before = self._vanished
+        self._vanished = tuple(sorted(set(before) ^ set(event.peers)))
         self.apply(FaultEvent(event.at_s, "stall" if event.kind == "vanish" else "resume", event.peers))
-        if self.vanished:
-            self.apply(FaultEvent(event.at_s, "cut", self.vanished))
+        if self._vanished:
+            self.apply(FaultEvent(event.at_s, "cut", self._vanished))
         if before:
             self.apply(FaultEvent(event.at_s, "heal", before))
 

@@ -1,5 +1,7 @@
 """Peers that leave and return, by a trace or at random."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -102,6 +104,15 @@ def test_a_run_that_cannot_outlast_the_churn_ends(monkeypatch):
     with peermv.simulate(8, "latency=500ms", faults="lifetime=40s,downtime=1s") as net:
         D = net.distribute(A, "contiguous", fragments=8, checkpoint_interval="none")
         assert "lost 5 times" in D.solve(B, "cg", "jacobi").reason
+
+
+def test_a_users_function_is_not_blamed_for_a_peer_that_keeps_vanishing(trace):
+    async def slow(A, state):
+        await asyncio.sleep(30)
+        yield await A.sum(1)
+
+    with peermv.simulate(2, LINKS, faults=trace("1,0,1 1,20,30 1,50,")) as net:
+        assert net.distribute(A, "contiguous", patience=60).run(slow, {}).recoveries == 2
 
 
 def test_a_detached_job_keeps_its_patience_and_interval():

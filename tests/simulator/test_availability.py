@@ -20,6 +20,7 @@ def read(folder, text):
         "\ufeffPeers up and down, May;;\r\n;;\r\nDOWN;Peer;Up (s)\r\n2,5;1;0\r\n;;\r\n;1;7,25\r\n60;3;4\r\n",
         ',note,peer,up_s,down_s\n0,"a, b",1,0,"2,5"\n1,,1,"7,25",\n2,c,3,4,60\n',
         "# measured\npeer\tup\tdown\n1\t0\t2.5\n1\t7.25\t\n\n3\t4\t6e1\n",
+        "peer, up, down\n1, 0, 2.5\n1, 7.25, \n3, 4, 60\n",
         "peer up down\n1 0 2.5\n1 7.25 inf\n3 4 60\n",
     ],
 )
