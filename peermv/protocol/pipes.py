@@ -148,6 +148,8 @@ class Pipes:
         self._lines = {}
 
     def _write(self, line: _Line) -> None:
+        if not line.unsent:  # a read has finished it since the poll
+            return
         with suppress(BlockingIOError):
             while line.unsent:
                 line.unsent[0] = line.unsent[0][os.write(line.writing, line.unsent[0]) :]

@@ -3,6 +3,8 @@ import errno
 import os
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -47,3 +49,32 @@ async def test_a_folder_without_free_inodes_is_named_and_nothing_stays_open(
         pipes.Pipes(tmp_path / "job", "a", {"b": 1, "c": 1}, lambda *_: None)
     assert psutil.Process().num_fds() == descriptors
     assert not list(tmp_path.iterdir())
+
+
+async def test_long_halos_cross_before_either_side_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipes, "SLEEP_MS", 5000)
+    values, left_unsent = np.arange(200_000.0), []
+
+    def side(own, other):
+        def deliver(_, halo):
+            np.testing.assert_array_equal(halo.values, values)
+            left_unsent.append(len(ends._lines[other].unsent))
+            arrived.append(halo)
+
+        ends, arrived = pipes.Pipes(tmp_path / "job", own, {other: len(values)}, deliver), []
+        return ends, other, arrived
+
+    def swap(ends, other, arrived):
+        for step in range(20):
+            ends.send(other, Halo(1, step, 3, values))
+            while len(arrived) <= step:
+                ends.wait_briefly()
+
+    sides = [side("a", "b"), side("b", "a")]
+    for ends, *_ in sides:  # the threads stand for two processes, each with a loop of its own
+        ends._loop = Mock(wraps=ends._loop, add_writer=Mock(), remove_writer=Mock())
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda one: swap(*one), sides))
+    for ends, *_ in sides:
+        ends.close()
+    assert left_unsent == [0] * 40
