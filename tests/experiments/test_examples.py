@@ -11,7 +11,10 @@ EXAMPLES = sorted((Path(__file__).resolve().parents[2] / "examples").glob("*.tom
 def test_each_example_asks_a_question_and_runs_when_shrunk(lab, example):
     assert "?" in example.read_text("utf-8").splitlines()[0]
     # An own solver's parameters may bound the eigenvalues, as a smaller grid's still are.
-    matrix = "poisson2d:8" if read_study(example).sweeps[0].settings.parameters else "mesh2d:600"
-    lab.run("--set", f"matrices={matrix}", "--set", "peers=4", "--set", "seeds=1", source=example)
+    settings = read_study(example).sweeps[0].settings
+    shrunk = [f"matrices={'poisson2d:8' if settings.parameters else 'mesh2d:600'}", "peers=4", "seeds=1"]
+    if settings.faults:
+        shrunk += ["networks=latency=100ms", f"faults={list(settings.faults.values())[-1]}"]
+    lab.run(*(f"--set={change}" for change in shrunk), source=example)
     assert {row["status"] for row in lab.table()} == {"ok"}
     assert (lab.out / "figure-1.png").exists()
