@@ -44,14 +44,17 @@ def campuses(bandwidth: str, sites: tuple[int, ...] = (0, 1)) -> LinkModel:
 @contextmanager
 def crossings(network: LinkModel) -> Iterator[list[int]]:
     """The sizes of the packets that go from one site to another meanwhile."""
-    sizes, carry = [], Fabric.carry
+    sizes, carry = [], Fabric.carry_at
 
-    def counting(fabric: Fabric, source: int, destination: int, lane: int, size: int, *rest: object) -> None:
-        if network.host(source).site != network.host(destination).site:
+    def counting(
+        fabric: Fabric, ready_s: float, source: int, to: int, lane: int, size: int, *rest: object
+    ) -> None:
+        is_held = (source, to) in fabric._dials  # it comes again when the connection is open
+        if network.host(source).site != network.host(to).site and not is_held:
             sizes.append(size)
-        carry(fabric, source, destination, lane, size, *rest)
+        carry(fabric, ready_s, source, to, lane, size, *rest)
 
-    with mock.patch.object(Fabric, "carry", counting):
+    with mock.patch.object(Fabric, "carry_at", counting):
         yield sizes
 
 

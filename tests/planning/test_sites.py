@@ -109,14 +109,14 @@ def test_a_newcomer_relieves_a_peer_without_adding_a_border(grid):
 
 @pytest.mark.parametrize("faults", [None, "crash peer 3 at 0.1s; crash peer 6 at 0.3s"])
 def test_an_iteration_sends_one_halo_and_one_sum_each_way_over_the_thin_link(grid, faults, monkeypatch):
-    network, crossed, carry = campuses([0, 1] * 4), Counter(), Fabric.carry
+    network, crossed, carry = campuses([0, 1] * 4), Counter(), Fabric.carry_at
 
-    def counting(self, source, destination, lane, size_bytes, *rest, **options):
+    def counting(self, ready_s, source, destination, lane, size_bytes, *rest):
         if source and destination and network.host(source).site != network.host(destination).site:
             crossed[network.host(source).site] += size_bytes
-        return carry(self, source, destination, lane, size_bytes, *rest, **options)
+        return carry(self, ready_s, source, destination, lane, size_bytes, *rest)
 
-    monkeypatch.setattr(Fabric, "carry", counting)
+    monkeypatch.setattr(Fabric, "carry_at", counting)
     b, totals = np.cos(np.arange(SIDE**2) ** 2.0), []
     with peermv.simulate(8, network, faults=faults) as net:
         D = net.distribute(grid, "contiguous")
