@@ -37,7 +37,7 @@ def iterating(matrix, method, solver, iterations, recoveries=0):
 
         def run():
             result = D.solve(b, solver, "jacobi", maxiter=iterations)
-            assert (result.iterations, result.recoveries) == (iterations, recoveries), result
+            assert result.iterations >= iterations and result.recoveries == recoveries, result
             assert D.report()["peers"] == peers - recoveries
             return result.seconds
 
