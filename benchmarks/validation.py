@@ -9,12 +9,13 @@ import sys
 import time
 
 from side_by_side import undisturbed
-from validation_cases import CASES, SILENT_AT_S
+from validation_cases import CASES, PACKETS, SILENT_AT_S
 
 # isort: split
 from msgspec.structs import replace
 
 import peermv
+from peermv.links.packet_costs import PACKET_S
 from peermv.machine import usable_cores
 from tests.netns.lab import Lab, missing
 from tests.netns.peers import LabNetwork
@@ -24,12 +25,12 @@ MOST_STOLEN = 0.03  # every stolen millisecond delays a message
 SEEDS_UNDER_LOSS = 4
 
 
-def simulated_seconds(case, links, measure=False):
+def simulated_seconds(case, links, packet_s, measure=False):
     """All hosts share this machine's cores, as the real ones do."""
     peers, seconds = len(links.peers), []
     faults = f"cut peer {peers} at {SILENT_AT_S}s" if case.loses_a_peer else None
     for seed in range(SEEDS_UNDER_LOSS if links.loss else 1):
-        crowded = replace(links, shared_cores=usable_cores())
+        crowded = replace(links, shared_cores=usable_cores(), packet_s=packet_s)
         with peermv.simulate(peers, crowded, seed, faults=faults, measure=measure) as net:
             seconds.append(case.prepare(net, peers)())
     return statistics.mean(seconds)
@@ -73,7 +74,7 @@ def as_built(lab, links):
 
 def namespace_seconds(name, options):
     """The time of the work, and the links as they turned out."""
-    case = CASES[name]
+    case = CASES.get(name, PACKETS)
     with Lab() as lab:
         submitter, *hosts = build(lab, case.links)
         lab.act_as_wide_area(options.tcp)
@@ -102,7 +103,7 @@ def submit(case, entry, repeats):
         print(real_seconds(case, run, repeats), flush=True)
 
 
-def compare(name, options):
+def compare(name, options, packet_s):
     """Print a row of the table, and return whether it meets its target."""
     case, row, errors = CASES[name], f"{name:13}{CASES[name].target:6.0%}", []
 
@@ -110,14 +111,17 @@ def compare(name, options):
         errors.append(simulated_s / real_s - 1)
         return f"{simulated_s:10.2f} s{real_s:10.2f} s{errors[-1]:+8.1%}"
 
-    if options.against != "emulator" and not missing():
+    if "namespaces" in packet_s:
         real_s, links = namespace_seconds(name, options)
-        row += columns(simulated_seconds(case, links, measure=case.is_cold), real_s)
+        row += columns(simulated_seconds(case, links, packet_s["namespaces"], measure=True), real_s)
     else:
         row += " " * 32
     delays = []
-    if options.against != "namespaces":
-        times_s = simulated_seconds(case, case.links), emulated_seconds(case, options.repeats)
+    if "emulator" in packet_s:
+        times_s = (
+            simulated_seconds(case, case.links, packet_s["emulator"]),
+            emulated_seconds(case, options.repeats),
+        )
         row += columns(*times_s)
         if name == "pipelined":
             delays = [seconds / 100 / case.links.latency_s(1, 2) for seconds in times_s]
@@ -140,14 +144,25 @@ def main():
     parser.add_argument("--submit", help=argparse.SUPPRESS)  # this file, run inside the submitter's namespace
     options = parser.parse_args()
     if options.submit:
-        return submit(CASES[options.cases[0]], options.submit, options.repeats)
+        return submit(CASES.get(options.cases[0], PACKETS), options.submit, options.repeats)
     for start in options.cases:
         if not any(name.startswith(start) for name in CASES):
             parser.error(f"no case begins with {start!r}. Choose from: {', '.join(CASES)}")
     if missing():
         print(f"No namespaces: {missing()}.")
+    packet_s = {}
+    if options.against != "emulator" and not missing():
+        packet_s["namespaces"] = namespace_seconds("packets", options)[0]
+    if options.against != "namespaces":
+        packet_s["emulator"] = (
+            emulated_seconds(PACKETS, options.repeats) if sys.platform == "linux" else PACKET_S
+        )
+    for world, seconds in packet_s.items():
+        print(f"Against the {world}: cores={usable_cores()},packet={seconds * 1e6:.0f}us")
     print("case         target   simulated  namespaces   error   simulated    emulated   error")
-    met = [compare(name, options) for name in CASES if name.startswith(tuple(options.cases or [""]))]
+    met = [
+        compare(name, options, packet_s) for name in CASES if name.startswith(tuple(options.cases or [""]))
+    ]
     return int(not all(met))
 
 

@@ -1,8 +1,11 @@
 """The cases of validation.py: each one's links, and the work that is timed on them."""
 
+import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from peermv.links import Host, LinkModel, SiteLink
 
 MBIT = 125_000
 SILENT_AT_S = 1.0
+AT_RANDOM = "at random"  # all pairs exchange as much, so it doesn't matter which peer gets which fragment
 
 
 def host(last_mile_ms, uplink_mbit, downlink_mbit=None, site=0):
@@ -31,14 +35,15 @@ def iterating(matrix, method, solver, iterations, recoveries=0):
 
     def prepare(net, peers):
         A = peermv.load(matrix)
-        D, b = net.distribute(A, method=method, products=iterations), right_hand_side(A)
+        cut = np.random.default_rng(0).integers(peers, size=A.shape[0]) if method == AT_RANDOM else method
+        D, b = net.distribute(A, method=cut, products=iterations), right_hand_side(A)
         if not recoveries:
             D.solve(b, solver, "jacobi", maxiter=3)
 
         def run():
             result = D.solve(b, solver, "jacobi", maxiter=iterations)
             assert result.iterations >= iterations and result.recoveries == recoveries, result
-            assert D.report()["peers"] == peers - recoveries
+            assert D.report()["peers"] == peers
             return result.seconds
 
         return run
@@ -98,7 +103,7 @@ class Case:
     links: LinkModel  # with every peer listed
     prepare: Callable  # takes a network and its number of peers, and returns what is timed
     target: float
-    is_cold: bool = False  # it measures its links, and can't be repeated on the same peers
+    is_cold: bool = False  # it can't be repeated on the same peers
     loses_a_peer: bool = False
 
 
@@ -113,16 +118,39 @@ TWO_SITES = LinkModel(
 UNEQUAL = LinkModel("unequal", host(2, 100), (host(1, 100), host(5, 20, 100), host(15, 50), host(3, 5, 20)))
 _LATENCY = iterating("poisson2d:64", "contiguous", "cg", 50)
 _BANDWIDTH = iterating("poisson2d:150", "gfsnz", "cg", 20)
+_ALL_PAIRS = iterating("poisson2d:150", AT_RANDOM, "cg", 20)
 _LOSSY = iterating("poisson2d:128", "contiguous", "cg", 250)
 
+
+def processor_time_of_packets(net, peers):
+    """No case: it measures what this machine spends on a packet at each end, the shaping included."""
+    A = peermv.load("poisson2d:80")
+    D, b = net.distribute(A, method="contiguous", products=1), right_hand_side(A)
+    D.solve(b, "cg", "none", maxiter=3)
+
+    def run():
+        used_s = _busy_s()
+        D.solve(b, "cg", "none", maxiter=150)
+        return (_busy_s() - used_s) / (2 * sum(D.report()["messages_by_kind"].values()))
+
+    return run
+
+
+def _busy_s():
+    """Of all cores, since the machine started."""
+    user, nice, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
+
+
+PACKETS = Case(equal(6, 4, 100), processor_time_of_packets, math.nan)
 CASES = {
     "latency-4": Case(equal(4, 20, 100), _LATENCY, 0.10),
     "latency-8": Case(equal(8, 20, 100), _LATENCY, 0.10),
     "bandwidth-4": Case(equal(4, 4, 5), _BANDWIDTH, 0.10),
     "bandwidth-8": Case(equal(8, 4, 5), _BANDWIDTH, 0.10),
     "pipelined": Case(equal(8, 20, 100), iterating("poisson2d:64", "contiguous", "pipecg", 100), 0.10),
-    "bottleneck": Case(TWO_SITES, _BANDWIDTH, 0.15),
-    "unequal": Case(UNEQUAL, _BANDWIDTH, 0.15),
+    "bottleneck": Case(TWO_SITES, _ALL_PAIRS, 0.15),
+    "unequal": Case(UNEQUAL, _ALL_PAIRS, 0.15),
     "whole-job": Case(equal(4, 20, 50), whole_job, 0.15, is_cold=True),
     "schwarz": Case(equal(4, 20, 100), schwarz, 0.15),
     "loss-0.5": Case(equal(4, 10, 100, 0.005), _LOSSY, 0.25),

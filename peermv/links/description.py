@@ -26,7 +26,7 @@ MAX_SITES = 1024
 _IDEAL_HOST = Host(uplink_bytes_per_s=1.25e9, downlink_bytes_per_s=1.25e9)
 _IDEAL = Preset(LinkModel("", _IDEAL_HOST, (_IDEAL_HOST,)))
 _SHORT_KEYS: tuple[str, ...] = ("latency", "bandwidth", "uplink", "downlink", "last_mile", "jitter", "speeds")
-_SHORT_KEYS += ("loss", "nat", "cores")
+_SHORT_KEYS += ("loss", "nat", "cores", "packet")
 _FORMS = f"a preset ({', '.join(PRESETS)}), a TOML file, or settings like latency=20ms,bandwidth=100Mbit"
 
 _Quantity = str | int | float | None  # a bare number gets this far, to be told that it lacks a unit
@@ -71,6 +71,7 @@ class _NetworkKeys(_LinkKeys):
     loss: _Quantity = None
     nat: _Quantity = None
     cores: _Quantity = None
+    packet: _Quantity = None
     sites: dict[str, _RateKeys] = {}
     submitter: _MachineKeys = msgspec.field(default_factory=_MachineKeys)
     peers: list[_GroupKeys] | _GroupKeys = []
@@ -162,6 +163,7 @@ def _build(description: _NetworkKeys, name: str) -> LinkModel:
         site_links=_site_links(description, sites),
         loss=0.0 if description.loss is None else parse_share(description.loss, "loss"),
         shared_cores=None if description.cores is None else _cores(description.cores),
+        packet_s=base.packet_s if description.packet is None else parse_seconds(description.packet, "packet"),
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from peermv.errors import InputError
+from peermv.links.packet_costs import PACKET_S
 
 MOST_LOSS = 0.2  # beyond it, TCP does little but wait for timeouts
 
@@ -55,6 +56,7 @@ class LinkModel(msgspec.Struct, frozen=True):
     site_links: tuple[SiteLink, ...] = ()  # one for each site, or none at all
     loss: float = 0.0  # the share of packets lost between two hosts
     shared_cores: int | None = None  # all hosts together have so many; None gives each its own
+    packet_s: float = PACKET_S  # of one reference core, at each end
 
     def __post_init__(self) -> None:
         sites = len(self.site_latencies_s)
@@ -70,6 +72,7 @@ class LinkModel(msgspec.Struct, frozen=True):
             raise InputError(f"The loss must be from 0% to {MOST_LOSS:.0%}, not {100 * self.loss:g}%.")
         if self.shared_cores is not None and self.shared_cores < 1:
             raise InputError(f"The hosts need at least one core to share, not {self.shared_cores}.")
+        _require_delay("time of a packet", self.packet_s)
         _require_delay("jitter", self.jitter_s)
         for row in self.site_latencies_s:
             for latency_s in row:

@@ -9,7 +9,6 @@ from peermv.arrays import Array
 from peermv.errors import ShortageError
 from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.links import LinkModel, format_bytes
-from peermv.links.packet_costs import PACKET_S
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
 from peermv.planning.grouping import regrouped
@@ -50,7 +49,7 @@ class Pool:
         self._site = self._links.sites.of[:-1]
         self._itemsize = A.dtype.itemsize
         work_s = product_seconds(A.shape[0], A.nnz, self._itemsize) + vector_seconds(A.shape[0], _PASSES)
-        self._overhead = _PACKETS * PACKET_S / work_s if finish_together else 0.0
+        self._overhead = _PACKETS * network.packet_s / work_s if finish_together else 0.0
         self._capacity = np.full(peers, np.inf) if capacities is None else capacities
         self._limited = capacities is not None
         self._needed = fragment_bytes(A.shape[0], A.nnz, self._itemsize, A.shape[1])

@@ -13,7 +13,7 @@ import numpy as np
 
 from peermv.arrays import Array
 from peermv.links import LinkModel, tcp
-from peermv.links.packet_costs import PACKET_S, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, WINDOW_BYTES
+from peermv.links.packet_costs import SEGMENT_BYTES, SEGMENT_HEADER_BYTES, WINDOW_BYTES
 from peermv.planning.losses import NO_STALLS, Stalls, stalls_of, window_s
 from peermv.planning.sites import Sites
 
@@ -36,7 +36,7 @@ class Links:
         self.loss, self.cores = network.loss, network.shared_cores or self.count
         self.crowding = max(1.0, self.count / self.cores)
         self.speed[:-1] /= self.crowding
-        self.packet_s = PACKET_S / self.speed
+        self.packet_s = network.packet_s / self.speed
         self._last_mile_s = np.array([host.last_mile_s for host in hosts])
         self._site = np.array([host.site for host in hosts])
         self._site_latencies_s = np.array(network.site_latencies_s)

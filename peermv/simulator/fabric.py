@@ -12,8 +12,10 @@ from peermv.links import LinkModel
 from peermv.simulator.flows import Flow, Flows, Link
 from peermv.simulator.loop import VirtualLoop
 from peermv.simulator.routes import Routes
-from peermv.simulator.tcp_sender import TcpSender, drawn_set_up_s, unhindered_bytes
+from peermv.simulator.tcp_sender import TcpSender, acknowledgement_bytes, drawn_set_up_s, unhindered_bytes
 from peermv.simulator.wire import jittered_s
+
+_ACKNOWLEDGEMENTS = -1  # a lane for TCP's own, which only take their share of the links
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,13 @@ class Fabric:
             path = self._paths[source, destination][lane]
         except KeyError:
             path = self._path(source, destination, lane)
-        for_tcp = (ready_s, size_bytes) if size_bytes > self._unhindered_bytes else None
-        self._flows.add_at(ready_s, path, size_bytes, (path, arrive, args, for_tcp))
+        if size_bytes <= self._unhindered_bytes:
+            self._flows.add_at(ready_s, path, size_bytes, (path, arrive, args, None))
+            return
+        self._flows.add_at(ready_s, path, size_bytes, (path, arrive, args, (ready_s, size_bytes)))
+        if back_bytes := acknowledgement_bytes(size_bytes):
+            back = self._path(destination, source, _ACKNOWLEDGEMENTS)
+            self._flows.add_at(ready_s, back, back_bytes, None)
 
     def dial(self, source: int, destination: int) -> None:
         """Hold back the packets from `source` for as long as it takes to open a connection."""
@@ -168,7 +175,9 @@ class Fabric:
             )
         path.sender.send(queued_s, sent_s, size_bytes, (*parcel[:3], None))
 
-    def _propagate(self, sent_s: float, parcel: _Parcel) -> None:
+    def _propagate(self, sent_s: float, parcel: _Parcel | None) -> None:
+        if parcel is None:
+            return
         path, arrive, args, for_tcp = parcel
         if for_tcp is not None:
             self._through_tcp(sent_s, parcel, *for_tcp)

@@ -47,8 +47,8 @@ class Hosts:
 
     def _started(self, number: int, seed: int) -> SimulatedHost:
         process = Process()
-        loop, speed = self._loop, self._network.host(number).speed
-        compute = CrowdedCompute(loop, speed, self._cores) if self._cores else SimulatedCompute(loop, speed)
+        processor = self._loop, self._network.host(number).speed, self._network.packet_s
+        compute = CrowdedCompute(*processor, self._cores) if self._cores else SimulatedCompute(*processor)
         transport = SimulatedTransport(number, self._fabric, self._directory, process, compute)
         world = World(transport, compute, self._loop.time, random.Random(f"host {number} {seed}"))
         return SimulatedHost(process, transport, world)

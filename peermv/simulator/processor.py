@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from peermv.links.packet_costs import PACKET_S
 from peermv.simulator.cores import TIME_SLICE_S, SharedCores
 
 T = TypeVar("T")
@@ -16,15 +15,15 @@ class SimulatedCompute:
 
     timed = False
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float) -> None:
-        self._loop, self._speed = loop, speed
+    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float, packet_s: float) -> None:
+        self._loop, self._speed, self._packet_s = loop, speed, packet_s / speed
         self._computing_until_s = 0.0
         self._packets_until_s = 0.0
 
     def charge_packet(self) -> float:
         """The time at which one more packet will have been encoded or decoded."""
         now_s, free_s = self._loop.time(), self._packets_until_s
-        self._packets_until_s = done_s = (now_s if now_s > free_s else free_s) + PACKET_S / self._speed
+        self._packets_until_s = done_s = (now_s if now_s > free_s else free_s) + self._packet_s
         return done_s
 
     async def run(self, cost_s: float, function: Callable[[*Args], T], *args: *Args) -> T:
@@ -55,13 +54,15 @@ def _finish(done: asyncio.Future[None]) -> None:
 class CrowdedCompute(SimulatedCompute):
     """A host that has no core of its own. It computes in time slices, and so takes turns with the others."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float, cores: SharedCores) -> None:
-        super().__init__(loop, speed)
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, speed: float, packet_s: float, cores: SharedCores
+    ) -> None:
+        super().__init__(loop, speed, packet_s)
         self._cores = cores
         self._turn = asyncio.Lock()
 
     def charge_packet(self) -> float:
-        shared_s = self._cores.book(self._loop.time(), PACKET_S / self._speed)
+        shared_s = self._cores.book(self._loop.time(), self._packet_s)
         self._packets_until_s = max(super().charge_packet(), shared_s)
         return self._packets_until_s
 

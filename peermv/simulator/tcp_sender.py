@@ -24,6 +24,12 @@ def unhindered_bytes(loss: float) -> int:
     return 0 if loss else 2 * _WIRE_SEGMENT_BYTES
 
 
+def acknowledgement_bytes(size_bytes: int) -> int:
+    """What a message sends back: a bare segment for every two (RFC 5681). A short one's is left out."""
+    segments = size_bytes // _WIRE_SEGMENT_BYTES
+    return segments // 2 * SEGMENT_HEADER_BYTES if segments >= _INITIAL_WINDOW else 0
+
+
 def drawn_set_up_s(round_trip_s: float, loss: float, rng: random.Random) -> float:
     """The time to open a connection, when any of the packets that it takes may be lost."""
     seconds = tcp.set_up_s(round_trip_s)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOOLS = ("ip", "tc", "nft", "ping", "vde_switch", "wirefilter")
+LATE_TIMER_S = 0.001
 
 
 def missing():
@@ -57,7 +58,8 @@ class Host:
 
     def limit(self, device, bytes_per_s):
         if bytes_per_s is not None:
-            rate = f"rate {round(8 * bytes_per_s)}bit burst 1600 limit 8000000"
+            burst = 1600 + round(bytes_per_s * LATE_TIMER_S)  # a smaller bucket overflows, and loses rate
+            rate = f"rate {round(8 * bytes_per_s)}bit burst {burst} limit 8000000"
             self.configure(f"tc qdisc add dev {device} root tbf {rate}")
 
 

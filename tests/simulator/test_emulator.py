@@ -82,7 +82,8 @@ def simulated(network, messages):
 def test_an_exchange_ends_when_the_simulator_says(links, pairs, chunks):
     messages = [(0, *pair, Lane.BULK, CHUNK) for pair in pairs for _ in range(chunks)]
     network = f"latency=20ms,{links}"
-    assert max(emulated(network, messages)) == pytest.approx(max(simulated(network, messages)), rel=0.01)
+    within = 0.025 if pairs[0][::-1] in pairs else 0.01  # the emulator leaves out TCP's acknowledgements
+    assert max(emulated(network, messages)) == pytest.approx(max(simulated(network, messages)), rel=within)
 
 
 @pytest.mark.parametrize("play", [emulated, simulated])

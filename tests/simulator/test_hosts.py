@@ -52,6 +52,14 @@ def test_a_packet_takes_its_latency_its_framed_bytes_and_work_at_both_ends():
     assert bench.inboxes[1].times == [pytest.approx(SET_UP_DELAYS * 0.005 + 1514 / 1448 + PACKET_S, rel=2e-4)]
 
 
+def test_acknowledgements_take_their_share_of_the_way_back():
+    bench = Bench("bandwidth=8Mbit,packet=10ms")
+    bench.send(0, 1, bytes(10**6), Lane.BULK)
+    bench.send(1, 0, bytes(10**6), Lane.BULK)
+    bench.wait(2)
+    assert bench.inboxes[1].times == [pytest.approx((1514 + 66 / 2) / 1448 + 2 * 0.01, rel=1e-3)]
+
+
 def test_jitter_is_seeded_centred_and_keeps_the_order():
     def arrivals(seed, gap_s):
         bench = Bench("latency=10ms,jitter=5ms", seed)
