@@ -58,10 +58,18 @@ def require_direct_exchange(runner: Runner, job: str) -> None:
 
 
 def solve_times(
-    runner: Runner, summary: MatrixSummary, cut: Partition, columns: int, has_modes: bool = False
+    runner: Runner,
+    summary: MatrixSummary,
+    cut: Partition,
+    columns: int,
+    has_modes: bool = False,
+    together: int = 1,
 ) -> SolveTimes:
-    """For a matrix on the runner's peers, with so many `columns` to share what is built."""
-    circumstances = Circumstances(columns, has_modes, runner.loading_share, runner.loaded)
+    """For a matrix on the runner's peers, with so many `columns` to share what is built.
+
+    So many as are solved `together` share their messages too.
+    """
+    circumstances = Circumstances(columns, has_modes, runner.loading_share, runner.loaded, together)
     return SolveTimes(summary, cut, runner.network, runner.exchange, runner.holders, circumstances)
 
 

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from peermv.kernels.cost import product_seconds
+from peermv.kernels.panels import panel_width
 from peermv.links import LinkModel
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
@@ -39,7 +40,7 @@ _BASIS_BYTES = 2**30
 
 @dataclass(frozen=True)
 class SolveTime:
-    """An attempt's predicted seconds."""
+    """An attempt's predicted seconds, for each right-hand side."""
 
     build_s: float
     step_s: float  # for each product
@@ -60,6 +61,7 @@ class Circumstances:
     loaded: frozenset[str] = (
         frozenset()
     )  # the preconditioners that the peers have built before, for any matrix
+    together: int = 1  # columns that move in lockstep, and so share every delay
 
 
 def longest_cycle(rows: int, solver_rows: int, itemsize: int) -> int:
@@ -105,9 +107,11 @@ class SolveTimes:
         build_s = self._start_s(descriptor, forecast) + pace * forecast.build_s
         build_s += forecast.build_delays * self._delay_s + forecast.build_bytes * self._byte_s
         build_s += self._joining_s(forecast.build_joined_bytes)
-        step_s = trips * self._step_s(attempt, iterations) + descriptor.exchanges * self._delay_s
-        step_s += pace * forecast.apply_s + forecast.apply_bytes * self._byte_s
-        step_s += self._joining_s(forecast.apply_joined_bytes)
+        together = self._circumstances.together
+        share = min(1.0, descriptor.column_share * panel_width(together) / together)
+        step_s = trips * self._step_s(attempt, iterations) + descriptor.exchanges * self._delay_s / together
+        step_s += pace * share * forecast.apply_s + forecast.apply_bytes * self._byte_s
+        step_s += self._joining_s(together * forecast.apply_joined_bytes) / together
         return SolveTime(build_s / self._circumstances.columns, step_s, iterations)
 
     def direct_s(self, width: float, separator: float) -> float:
@@ -118,7 +122,10 @@ class SolveTimes:
         forecast = descriptor.forecast(shape)
         moving_s = self._gathering_s((self._itemsize + 8) * nnz)
         build_s = self._start_s(descriptor, forecast) + forecast.build_s / self._speed + moving_s
-        solve_s = 2 * forecast.apply_s / self._speed + 12 * self._prediction.reduction_s
+        together = self._circumstances.together
+        solve_s = 2 * forecast.apply_s / self._speed + 12 * self._delay_s / together
+        # One column's way to the factors and back is little beside the matrix's, but many add up.
+        solve_s += 2 * summary.rows * self._itemsize * self._byte_s * (1 - 1 / together)
         return build_s / self._circumstances.columns + solve_s
 
     def widen(self, cross_section: float) -> None:
@@ -145,8 +152,8 @@ class SolveTimes:
 
     def _step_s(self, attempt: Attempt, iterations: float) -> float:
         """What a solver spends for each product's worth of progress, besides its preconditioner."""
-        cost, product_s = solver_named(attempt.solver).cost, self._prediction.product_s[self.exchange]
-        sum_s = self._prediction.reduction_s if self.exchange == "direct" else 0.0
+        cost, product_s = solver_named(attempt.solver).cost, self._product_s
+        sum_s = self._delay_s / self._circumstances.together if self.exchange == "direct" else 0.0
         exchange_s = max(product_s, sum_s) if cost.overlapped else product_s + sum_s
         basis, form = (
             int(min(self.restart, iterations)) // 2,
@@ -206,7 +213,18 @@ class SolveTimes:
     def _margin(self) -> float:
         """On a preconditioner's work. Tuned formats halve the rivals' arithmetic, but none of their waits."""
         work_s = product_seconds(self._shape.rows, self._shape.nnz, self._itemsize) / self._speed
-        return 1 + min(1.0, work_s / self._prediction.product_s[self.exchange])
+        return 1 + min(1.0, work_s / self._product_s)
+
+    @cached_property
+    def _product_s(self) -> float:
+        """For each column. They share its delay, but neither the work nor the bytes that one hides in it."""
+        whole_s, together = self._prediction.product_s[self.exchange], self._circumstances.together
+        if together == 1:
+            return whole_s
+        work_s = product_seconds(self._shape.rows, self._shape.nnz, self._itemsize) / 2 / self._speed
+        sending_s = self._partition.volume / self._partition.count * self._itemsize * self._byte_s
+        own_s = min(whole_s, max(whole_s - self._delay_s, work_s + sending_s))
+        return own_s + (whole_s - own_s) / together
 
     @cached_property
     def _byte_s(self) -> float:

@@ -124,3 +124,17 @@ def test_outweighed_rows_triple_the_expected_iterations():
         shares.append(times.summary.outweighed_rows)
         iterations.append(times.of(Attempt("cg", "jacobi")).iterations)
     assert shares == [0, 0.25] and iterations[1] == 3 * iterations[0]
+
+
+@pytest.mark.parametrize("links", ["latency=20ms", "latency=2ms,bandwidth=5Mbit"])
+def test_the_time_of_columns_in_lockstep_is_foreseen(links):
+    A = peermv.load("poisson2d:40")
+    B = np.random.default_rng(0).random((A.shape[0], 8))
+    with peermv.simulate(4, links) as net:
+        D = net.distribute(A, "contiguous")
+        _, short, long = (D.solve(B, "cg", "none", maxiter=count).seconds for count in (2, 20, 40))
+    together = Circumstances(together=8)
+    times = SolveTimes(
+        MatrixSummary(D.partition.source), D.partition, parse_network(links), "direct", None, together
+    )
+    assert times.of(Attempt("cg", "none")).step_s == pytest.approx((long - short) / (20 * 8), rel=0.3)

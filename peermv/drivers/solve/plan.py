@@ -66,7 +66,7 @@ class SolvePlan:
     async def _choose(self, summary: MatrixSummary, cut: Partition) -> None:
         names = self.solver, self.preconditioner
         self.choice = SolverChoice(
-            solve_times(self.runner, summary, cut, self.columns, self.modes is not None)
+            solve_times(self.runner, summary, cut, self.columns, self.modes is not None, self.together)
         )
         reading_s = 6 * self.product_s if AUTO in names else 0.0
         self.attempts = await self.runner.compute(reading_s, self.choice.attempts, *names)
