@@ -12,7 +12,7 @@ import numpy as np
 import peermv
 
 ITERATIONS = 50
-MOST_SECONDS, MOST_BYTES, MOST_GROWTH = 300, 4e9, 15
+MOST_SECONDS, MOST_BYTES, MOST_GROWTH = 30, 4e9, 15
 
 
 def measure(peers, options):

@@ -52,6 +52,7 @@ class Contact:
     quiet_ticks: int = 0  # since the last sign of life
     unanswered_ticks: int = 0  # since the first probe that still lacks an answer
     excused_ticks: int = 0  # those of them before the last answered knock, if long steps are expected
+    is_idle: bool = False  # neither watched nor sent to since the last tick, which found it so
     idle_ticks: int = 0
     detour_ticks: int = 0
 

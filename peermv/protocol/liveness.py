@@ -39,8 +39,8 @@ class Liveness(Routes):
     def watch(self, peer: PeerId, every_s: float) -> None:
         """Probe `peer` when it has been quiet this long. Each call is undone by one `unwatch`."""
         self._watched.setdefault(peer, []).append(every_s)
-        if peer not in self._contacts and peer != self.id:
-            self._meet(peer)
+        if peer != self.id:
+            self.contact(peer).is_idle = False
 
     def unwatch(self, peer: PeerId, every_s: float) -> None:
         self._watched[peer].remove(every_s)
@@ -109,11 +109,13 @@ class Liveness(Routes):
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
         for contact in list(self._contacts.values()):
-            control, bulk = contact.outgoing
-            if control.in_flight or bulk.in_flight or contact.peer in self._watched:
-                self._check(contact)
-                continue
-            contact.quiet_ticks = contact.unanswered_ticks = contact.excused_ticks = 0
+            if not contact.is_idle:
+                control, bulk = contact.outgoing
+                if control.in_flight or bulk.in_flight or contact.peer in self._watched:
+                    self._check(contact)
+                    continue
+                contact.is_idle = True
+                contact.quiet_ticks = contact.unanswered_ticks = contact.excused_ticks = 0
             contact.idle_ticks += 1
             if contact.idle_ticks * TICK_S >= IDLE_LIMIT_S:
                 del self._contacts[contact.peer]
