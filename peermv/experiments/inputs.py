@@ -73,6 +73,22 @@ def find_matrix(text: str, folder: Path) -> Input:
     return find_file(text, folder)
 
 
+def find_masses(
+    given: str | list[str] | dict[str, str], matrices: list[str], folder: Path
+) -> dict[str, Input]:
+    """By the name of its matrix: one for all, a list in their order, or a table with their names."""
+    if isinstance(given, dict):
+        if strays := [name for name in given if name not in matrices]:
+            raise unknown_name("matrix", strays[0], matrices)
+    elif isinstance(given, str):
+        given = dict.fromkeys(matrices, given)
+    elif len(given) == len(matrices):
+        given = dict(zip(matrices, given, strict=True))
+    else:
+        raise InputError(f"It lists {len(given)}, and 'matrices' lists {len(matrices)}. Give one for each.")
+    return {name: find_matrix(checked_text(text), folder) for name, text in given.items()}
+
+
 def find_method(text: str, folder: Path) -> Input:
     if text.lower() in ("auto", *METHODS):
         return Input(text.lower(), text.lower(), text.lower())

@@ -239,7 +239,8 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
     elif sweep.job == "svd":
         D.svd(**given("k", "rtol", "maxiter"))
     elif sweep.job == "eigen":
-        D.eigen(**given("k", "which"))
+        mass = sweep.mass(cell).for_seed(cell.seed)
+        D.eigen(M=None if mass is None else load(mass, **given("base")), **given("k", "which"))
     else:
         D.pagerank(personalization=_personalization(sweep, cell), **given("damping"))
     return {}

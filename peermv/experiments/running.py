@@ -126,6 +126,7 @@ class Experiment:
             sweep.input(cell, axis).digest if axis in sweep.inputs else cell.level(axis) for axis in AXES
         ]
         shaping = [self._versions, sweep.job, sweep.options, levels, sweep.personalization.digest]
+        shaping.append(sweep.mass(cell).digest)
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()
 
 

@@ -61,6 +61,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
     iterations: Count | None = None
     k: Count | None = None
     which: str | None = None
+    mass: Named | None = None
     damping: Annotated[float, Meta(ge=0, lt=1)] | None = None
     personalization: str | None = None
     damp: Annotated[float, Meta(ge=0)] | None = None

@@ -56,7 +56,7 @@ JOBS = {
         (*_PLACEMENT, "rtol", "maxiter", "iterations", "parameters"),
         (*_TIMES, *_STEPS, "residual", *_CUT),
     ),
-    "eigen": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "which"), (*_TIMES, *_STEPS, *_CUT)),
+    "eigen": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "which", "mass"), (*_TIMES, *_STEPS, *_CUT)),
     "pagerank": JobKind(
         _ON_PEERS, (*_PLACEMENT, "damping", "personalization", "weighted"), (*_TIMES, *_STEPS, *_CUT)
     ),
@@ -89,6 +89,9 @@ class Sweep:
     @property
     def personalization(self) -> Input:
         return next(iter(self.inputs.get("personalization", {}).values()), inputs.NOTHING)
+
+    def mass(self, cell: Cell) -> Input:
+        return self.inputs.get("mass", {}).get(cell.matrix, inputs.NOTHING)
 
     def cells(self) -> list[Cell]:
         combinations = itertools.product(*(self.levels[axis] for axis in AXES))
@@ -173,6 +176,9 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
     if (text := options.get("personalization")) is not None:
         with blaming("personalization"):
             found["personalization"] = {text: inputs.find_file(inputs.checked_text(text), folder)}
+    if (masses := options.pop("mass", None)) is not None:
+        with blaming("mass"):
+            found["mass"] = inputs.find_masses(masses, list(found["matrix"]), folder)
     _check_combinations(job, levels, found, options)
 
     measures = [name for name in JOBS[job].measures if _is_measured(name, levels, options)]
