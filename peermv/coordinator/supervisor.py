@@ -191,9 +191,10 @@ class Supervisor:
         deployment, order, start = self._deployment, stretch.order, self._snapshot.whole
         rows, encoded_spec = deployment.partition.source.shape[0], msgspec.msgpack.encode(spec)
         every_s = PROMPT_PROGRESS_S if stretch.progress.on_step else LAZY_PROGRESS_S
-        symmetric, dtype = solver_named(order.solver).symmetric, self._vector_type(order)
+        solver = solver_named(order.solver)
+        demands = solver.symmetric, solver.shift, self._vector_type(order)
         modes = None if order.modes is None else fingerprint(order.modes)
-        built_for = self._channel.epoch, spec.preconditioner, symmetric, dtype, modes, not order.reordering
+        built_for = self._channel.epoch, spec.preconditioner, demands, modes, not order.reordering
         earlier_run, version = self._preconditioner_runs.get(built_for, (0, None))
         preconditioner_run = earlier_run if version == deployment.version else stretch.number
         if order.reordering and version != deployment.version:

@@ -80,7 +80,12 @@ class LocalOperator(Operator):
     def row_magnitudes(self) -> Array:
         return _joined([part.fragment.matrix.row_magnitudes() for part in self.parts])
 
-    async def _multiply(self, x: Array, out: Array) -> None:
+    async def multiply_beside(self, x: Array, out: Array, other: Callable[[], Awaitable[object]]) -> None:
+        await self._multiply(x, out, other)
+
+    async def _multiply(
+        self, x: Array, out: Array, other: Callable[[], Awaitable[object]] | None = None
+    ) -> None:
         pool, width = self._pool, 1 if x.ndim == 1 else x.shape[1]
         if x.dtype != pool.dtype or x.shape[1:] != pool.shape[1:]:
             await self.prepare(x.dtype)
@@ -88,6 +93,8 @@ class LocalOperator(Operator):
         sends = [(rank, x.take(entries) if x.ndim == 1 else x[entries]) for rank, entries in self.plan.sends]
         halos = self._start_exchange(sends, self._halos, x, is_adjoint=False)
         await self.processor.run(width * self.own_cost_s, self.multiply_own, x, out)
+        if other:
+            await other()
         for rank, halo in (await halos).items():
             pool[self._halos[rank]] = halo if x.ndim == 1 else halo.reshape(-1, width)
         if len(pool):

@@ -63,6 +63,11 @@ class Operator(ABC):
         for out, product in zip(outs, products.T, strict=True):
             out[:] = product
 
+    async def multiply_beside(self, x: Array, out: Array, other: Callable[[], Awaitable[object]]) -> None:
+        """out = A x, and `other`, whose messages may travel at the same time."""
+        await self._multiply(x, out)
+        await other()
+
     async def multiply_adjoint(self, y: Array, out: Array | None = None) -> Array:
         """Aᴴ y, which for a real matrix is Aᵀ y"""
         if out is None:

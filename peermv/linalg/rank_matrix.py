@@ -55,6 +55,9 @@ class RankMatrix:
         _find_diagonal(*self.rows, diagonal)
         return diagonal
 
+    def scale_diagonal(self, factor: float) -> None:
+        _scale_diagonal(*self.rows, factor)
+
     def by_itself(self) -> "RankMatrix":
         """For the one rank that has all the rows, which then needs nobody's cooperation."""
         communicator = alone()
@@ -168,6 +171,14 @@ def _find_diagonal(starts: Array, columns: Array, values: Array, out: Array) -> 
             if columns[entry] == row:
                 out[row] = values[entry]
                 break
+
+
+@kernel()
+def _scale_diagonal(starts: Array, columns: Array, values: Array, factor: float) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            if columns[entry] == row:
+                values[entry] *= factor
 
 
 @kernel()

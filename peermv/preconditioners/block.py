@@ -30,6 +30,7 @@ from peermv.preconditioners.jacobi import require_usable_diagonal
 from peermv.preconditioners.matching import match_rows
 
 _SADDLE_SHIFT = 1e-6  # of each row's magnitude
+_ROUNDED_SHIFT = 1e-6  # for a singular matrix whose entries, kept to a few digits, leave it indefinite
 _NO_ROOM = "The factors of a fragment's block don't fit in a peer's --memory"
 
 
@@ -52,7 +53,7 @@ class BlockJacobi(Preconditioner):
 
 async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
     """A fragment keeps its factors through later solves and epochs, for as long as there is room for them."""
-    key, processor, blocks = ("block", demands.symmetric), A.processor, []
+    key, processor, blocks = ("block", demands.symmetric, demands.shift), A.processor, []
     parts = [part for part in A.parts if part.rows.stop > part.rows.start]
     for part in parts:
         kept = part.fragment.derived.pop(key, None)
@@ -66,13 +67,30 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
             room_bytes = demands.room_bytes * (part.rows.stop - part.rows.start) / len(A.row_map)
             block = part.fragment.matrix.own_block
             factors = part.fragment.derived[key] = await processor.run_slow(
-                0.0, factor, block, demands.symmetric, room_bytes, processor.may_compile
+                0.0, _factor_shifted, block, demands, room_bytes, processor.may_compile
             )
             await processor.run(factors.build_cost_s, lambda: None)  # only now is its cost known
         if demands.dtype not in factors.prepared:
             await processor.run_slow(0.0, factors.prepare, demands.dtype)
         blocks.append((part.rows, factors))
     return BlockJacobi(A, blocks)
+
+
+def shifted(rows: Csr, shift: float) -> Csr:
+    """With this share of the diagonal added."""
+    if not shift:
+        return rows
+    diagonal = rows.diagonal().astype(np.result_type(rows.dtype, np.float64))
+    return Csr(rows + scipy.sparse.diags_array(shift * diagonal, shape=rows.shape))
+
+
+def _factor_shifted(block: Csr, demands: Demands, room_bytes: float, may_compile: bool) -> Factors:
+    try:
+        return factor(shifted(block, demands.shift), demands.symmetric, room_bytes, may_compile)
+    except PreconditionerError as error:
+        if not demands.shift or isinstance(error, PreconditionerRoomError):
+            raise
+    return factor(shifted(block, _ROUNDED_SHIFT), demands.symmetric, room_bytes, may_compile)
 
 
 def factor(block: Csr, symmetric: bool, room_bytes: float = math.inf, may_compile: bool = True) -> Factors:

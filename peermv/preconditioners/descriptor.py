@@ -80,6 +80,9 @@ class FetchingPreconditioner(Preconditioner):
     async def apply(self, r: Array, out: Array) -> None:
         await self.apply_fetched(r, await self.fetch(r), out)
 
+    async def apply_each(self, rs: Sequence[Array], outs: Sequence[Array]) -> None:
+        await self.apply_fetched_each(rs, await self.fetch_each(rs), outs)
+
 
 @dataclass(frozen=True)
 class Demands:
@@ -92,6 +95,7 @@ class Demands:
     earlier: Preconditioner | None = (
         None  # the same one for the values before an update, if all peers have it
     )
+    shift: float = 0.0  # a share of the diagonal to add, so that it magnifies null vectors too
 
 
 @dataclass(frozen=True)

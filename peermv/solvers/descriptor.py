@@ -76,6 +76,7 @@ class SolverDescriptor(Generic[S]):
     spec: type[S]
     workspace: Callable[[S], Workspace]
     symmetric: bool = False  # it needs a Hermitian matrix, and a Hermitian and definite preconditioner
+    shift: float = 0.0  # for `Demands`, if it looks for null vectors
     smaller: Callable[[S], S | None] = lambda _: None  # the next spec to try when memory is short
     cost: IterationCost = IterationCost(passes=(10, 12, 12))
     automatic: bool = False  # whether `auto` weighs it

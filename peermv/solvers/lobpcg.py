@@ -2,7 +2,8 @@
 
 A block of vectors X moves within the span of itself, its last steps P and its preconditioned residuals W. The
 block is wider than the count of wanted pairs, so it finds every copy of a repeated eigenvalue. An iteration
-takes one product of the vectors that still move, and two sums. It works on A ÷ ‖A‖ to keep squares in range.
+takes one product of the vectors that still move, and two sums, or three once W has proved to lie almost
+within X and P. It works on A ÷ ‖A‖ to keep squares in range.
 
 With a mass matrix it solves A x = λ M x, and all lengths and angles are those that M gives.
 
@@ -13,6 +14,7 @@ error would rival a value, the steps are multiplied by both too.
 """
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -20,8 +22,10 @@ import numpy as np
 
 from peermv.arrays import EPSILON, Array
 from peermv.kernels.cost import dense_seconds
+from peermv.kernels.panels import panel_width
 from peermv.linalg import Operator
 from peermv.linalg.vectors import random_vector, zero_vectors
+from peermv.preconditioners import preconditioner_named
 from peermv.preconditioners.descriptor import Form, Preconditioner
 from peermv.solvers.descriptor import SolverDescriptor, Tolerance, Workspace
 from peermv.solvers.eigen_residuals import length, row_scales
@@ -34,6 +38,8 @@ _SYMMETRIZE_ITERATIONS = 15
 _REFRESH_FALL = 30  # a vector whose weight fell by this factor still has the rounding errors of before
 _BEARABLE_SKEW = 1e-3  # of a value
 _SETTLED = 0.03  # of a spare value's distance from the wanted ones: what it may still be expected to move
+_SHIFT = 1e-12  # of the diagonal; a pseudo-inverse would leave the null vectors unfound
+_LEAST_NOVELTY = 1e-3  # of a step's square, outside X and P; with less, SᴴAS is too inexact
 _CHUNK_BYTES = 2**19
 
 
@@ -67,9 +73,12 @@ async def lobpcg(
 ) -> AsyncIterator[float]:
     block = _Block(A, mass, state, M, spec, inputs)
     await block.start()
-    while block.goes_on():
-        await block.step()
-        yield state.residual
+    try:
+        while block.goes_on():
+            await block.step()
+            yield state.residual
+    finally:
+        M.forget_columns()
     block.finish()
 
 
@@ -110,6 +119,7 @@ class _Block(Monitor):
         self._weights = np.ones(self._width)  # ‖√D x‖ for the row sizes D, as of the iteration before
         self._peak_weights = np.zeros(self._width)  # since the last refresh
         self._refresh_at = 0
+        self._orthogonalizes = False
 
     async def start(self) -> None:
         state = self.state
@@ -135,10 +145,12 @@ class _Block(Monitor):
         pause = refresh and self._spec.symmetrize
         squares = await self._A.processor.run(self._seconds(8 * self._width, 0), self._form_residuals)
         size = kept if pause else kept + len(self._moving)
-        if self._preconditioner.form != Form.IDENTITY:
-            for row in range(kept, size):
-                np.multiply(self._basis[row], self._spec.matrix_norm, out=self._images[row])
-                await self._preconditioner.apply(self._images[row], self._basis[row])
+        if self._preconditioner.form != Form.IDENTITY and size > kept:
+            steps, residuals = self._basis[kept:size], self._images[kept:size]
+            np.multiply(steps, self._spec.matrix_norm, out=residuals)
+            await self._preconditioner.apply_each(list(residuals), list(steps))
+            if self._orthogonalizes:
+                await self._orthogonalize(steps)
         skews = self._spec.asymmetry * self._weights**2
         matters = bool((skews > _BEARABLE_SKEW * np.abs(self._values)).any())
         await self._multiply(kept, size, symmetrize=matters)
@@ -147,6 +159,7 @@ class _Block(Monitor):
             return
         moved = np.arange(self._width, kept) if pause else self._moving
         self._assess(*np.sqrt(squares))
+        self._watch_overlaps(gram)
         if self.state.ending == CONVERGED and self._spec.symmetrize and not pause:
             self.state.ending = None if self.iteration < self._spec.last_iteration else MAXITER
             self._refresh_at = 0
@@ -170,15 +183,43 @@ class _Block(Monitor):
         vectors, images = self._basis[start:stop], self._images[start:stop]
         if self._free is not None:
             vectors *= self._free
-        await self._A.multiply(vectors.T, images.T)
         if self._mass:
-            await self._mass.multiply(vectors.T, self._weighed[start:stop].T)
+            weighing = partial(self._mass.multiply, vectors.T, self._weighed[start:stop].T)
+            await self._A.multiply_beside(vectors.T, images.T, weighing)
+        else:
+            await self._A.multiply(vectors.T, images.T)
         if symmetrize:
             images += (await self._A.multiply_adjoint(vectors.T)).T
         images *= (0.5 if symmetrize else 1.0) / self._spec.matrix_norm
         if self._free is not None:
             images *= self._free
             self._weighed[start:stop] *= self._free
+
+    async def _orthogonalize(self, steps: Array) -> None:
+        """Take X and P out of W, before its products are formed."""
+        kept, run = self._kept, self._A.processor.run
+        if self._free is not None:
+            steps *= self._free
+
+        def own_overlaps() -> Array:
+            terms = (steps[:, rows] @ self._weighed[:kept, rows].conj().T for rows in self._chunks())
+            return sum(terms, np.zeros((len(steps), kept), self._dtype))
+
+        def subtract() -> None:
+            for rows in self._chunks():
+                steps[:, rows] -= overlaps @ self._basis[:kept, rows]
+
+        cost_s = self._seconds(kept, len(steps))
+        overlaps = await self._A.start_sum(await run(cost_s, np.errstate(all="ignore")(own_overlaps)))
+        await run(cost_s, np.errstate(all="ignore")(subtract))
+
+    def _watch_overlaps(self, gram: Array) -> None:
+        """The preconditioner of a nearly singular matrix may return little but what X and P span."""
+        kept = self._kept
+        inside = (np.abs(gram[:kept, kept:]) ** 2).sum(axis=0)
+        is_swamped = (inside > (1 - _LEAST_NOVELTY) * gram.diagonal().real[kept:]).any()
+        if is_swamped and not self._orthogonalizes and self._preconditioner.form == Form.GENERAL:
+            self._orthogonalizes, self._refresh_at = True, 0
 
     @np.errstate(all="ignore")
     def _form_residuals(self) -> Array:
@@ -300,7 +341,10 @@ def _workspace(spec: LobpcgSpec) -> Workspace:
     vectors = (
         (10 + 6 * spec.symmetrize + 3 * spec.has_mass + spec.has_guesses) * width + 12 + 5 * spec.has_mass
     )
-    return Workspace(vectors, width=2 * width, dense=100 * width**2, summed=18 * width**2)
+    vectors += panel_width(width) * preconditioner_named(spec.preconditioner).column_vectors
+    return Workspace(
+        vectors, width=(2 + 2 * spec.has_mass) * width, dense=100 * width**2, summed=18 * width**2
+    )
 
 
-DESCRIPTOR = SolverDescriptor("lobpcg", lobpcg, LobpcgSpec, _workspace, symmetric=True)
+DESCRIPTOR = SolverDescriptor("lobpcg", lobpcg, LobpcgSpec, _workspace, symmetric=True, shift=_SHIFT)

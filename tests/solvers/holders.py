@@ -54,8 +54,8 @@ class MemoryRunner:
         first._multiply = partial(self._spoiled, first._multiply)
         first._multiply_adjoint = partial(self._spoiled, first._multiply_adjoint)
 
-    async def _spoiled(self, multiply, x, out):
-        await multiply(x, out)
+    async def _spoiled(self, multiply, x, out, *other):
+        await multiply(x, out, *other)
         if self.fault:
             self.fault(out)
 
@@ -91,7 +91,7 @@ class MemoryRunner:
                 return parts
 
             M = await preconditioner_named(spec.preconditioner).build(
-                A, Demands(solver.symmetric, dtype, modes=own(modes).get(0))
+                A, Demands(solver.symmetric, dtype, modes=own(modes).get(0), shift=solver.shift)
             )
             given = own(inputs)
             for number, (name, matrix) in enumerate(order.matrices.items(), 1):

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import eigsh
 from peermv.drivers.eigen import eigen
 from peermv.errors import InputError
 from peermv.matrices import load
+from peermv.planning.solver_choice import SolverChoice
 from tests.solvers.holders import MemoryRunner
 from tests.solvers.problems import convection, graph_laplacian, hermitian
 from tests.solvers.structures import beam, clamped, lumped, solid
@@ -38,12 +39,52 @@ async def test_a_clamped_block(weigh):
     assert_modes(await find(K, weigh(M)), K, weigh(M), lowest(K, weigh(M)))
 
 
+@pytest.fixture
+def preconditioner(request, monkeypatch):
+    monkeypatch.setattr(SolverChoice, "for_eigenvalues", lambda _: [request.param])
+
+
+@pytest.mark.parametrize(
+    ("preconditioner", "fragments"),
+    [("block", 1), ("block", 2), ("amg", 2), ("schwarz", 2)],
+    indirect=["preconditioner"],
+)
 @pytest.mark.parametrize(("k", "has_modes"), [(3, False), (6, False), (9, False), (9, True)])
-async def test_a_free_block_has_six_zero_values(k, has_modes):
+async def test_a_free_block_has_six_zero_values(preconditioner, fragments, k, has_modes):
     K, M, motions = solid(7, 3, 2, jitter=0.2)
     expected = scipy.linalg.eigh(K.toarray(), M.toarray(), eigvals_only=True)
-    result = await find(K, M, k, modes=motions if has_modes else None)
+    modes = motions if has_modes else None
+    result = await eigen(MemoryRunner(K, fragments), k=k, which="smallest", M=M, modes=modes, maxiter=80)
     assert_modes(result, K, M, expected[:k], atol=1e-9 * expected[6])
+
+
+@pytest.mark.parametrize("preconditioner", ["block", "amg"], indirect=True)
+async def test_a_free_block_in_single_precision(preconditioner):
+    K, M, _ = solid(7, 3, 2, jitter=0.2)
+    K = sp.csr_array((K + K.T) / 2, dtype=np.float32)
+    expected = scipy.linalg.eigh(K.toarray().astype(float), M.toarray(), eigvals_only=True)[:8]
+    result = await eigen(MemoryRunner(K, 1), k=8, which="smallest", M=M, maxiter=80)
+    assert result, result.reason
+    np.testing.assert_allclose(result.values, expected, atol=1e-9 * expected[6])
+
+
+@pytest.mark.parametrize("preconditioner", ["amg"], indirect=True)
+async def test_multigrid_finds_each_component_of_a_graph(preconditioner):
+    parts = [graph_laplacian(side) for side in (20, 2, 3, 14, 5)]
+    expected = np.sort(np.concatenate([np.linalg.eigvalsh(part.toarray()) for part in parts]))[:6]
+    L = sp.block_diag(parts, "csr")
+    assert_modes(await find(L, None, maxiter=60), L, sp.eye_array(L.shape[0]), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("preconditioner", "delays"), [("block", 3), ("schwarz", 5)], indirect=["preconditioner"]
+)
+async def test_the_delays_of_an_iteration(preconditioner, delays):
+    K, M, _ = clamped(12, 2, 2)
+    short, long = MemoryRunner(K, 4), MemoryRunner(K, 4)
+    for runner, iterations in ((short, 3), (long, 13)):
+        await eigen(runner, k=6, which="smallest", M=M, maxiter=iterations)
+    assert long.delays - short.delays == 10 * delays
 
 
 @pytest.mark.parametrize("length", [1e-3, 2.0, 1e4])

@@ -30,6 +30,7 @@ LINEAR = {"b_norm": 1e9, "rtol": 1e-6, "least_row": 1e-3, "restart": 10, "last_i
         ("lobpcg", LobpcgSpec(**BLOCK, count=1), ["row_sizes", "diagonal"]),
         ("lobpcg", LobpcgSpec(**BLOCK, count=8), ["row_sizes", "diagonal"]),
         ("lobpcg", LobpcgSpec(**BLOCK, count=4, asymmetry=1e-3), ["row_sizes", "diagonal"]),
+        ("lobpcg", LobpcgSpec(**BLOCK, count=6, has_mass=True), ["row_sizes", "diagonal", "masses"]),
         (
             "krylov_schur",
             KrylovSchurSpec(**EIGEN, last_iteration=30, count=1, least_scale=1e-6, basis_size=24),
@@ -45,7 +46,8 @@ async def test_the_peak(name, spec, inputs):
     async def run(A):
         M = await preconditioner_named(spec.preconditioner).build(A, Demands(solver.symmetric, A.dtype))
         state, checkpoints = State({"x": np.ones(rows)} if name == "power" else {}), {}
-        async for _ in solver.iterate(A, state, M=M, spec=spec, **{key: np.ones(rows) for key in inputs}):
+        given = {key: np.ones(rows) for key in inputs} | ({"mass": A} if "masses" in inputs else {})
+        async for _ in solver.iterate(A, state, M=M, spec=spec, **given):
             state.iteration += 1
             checkpoints.pop(state.iteration % 2, None)
             if state.ending is None:

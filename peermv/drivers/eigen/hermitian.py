@@ -25,6 +25,7 @@ from peermv.solvers.state import State
 
 # A value is claimed if its rounding is below this share of it.
 _ROUNDING_OF_A_VALUE = 1e-5
+_RIGID_MOTIONS = 6  # a block that holds only some of them converges slowly
 _MOST_OVERLAP = 1e-6  # of two vectors that should be orthogonal
 
 
@@ -65,7 +66,8 @@ async def _best_attempt(
     # Spare vectors keep a close neighbour of the last wanted value from slowing it.
     guesses = _guesses(problem)
     unguessed = 2 + (0 if guesses is None else guesses.shape[1]) - problem.count  # two start at random
-    spares = min(max(2, problem.count // 5, unguessed), rows - problem.count)
+    beyond_rigid = _RIGID_MOTIONS + 2 - problem.count if problem.mass and problem.which == "smallest" else 0
+    spares = min(max(2, problem.count // 5, unguessed, beyond_rigid), rows - problem.count)
     plain = LobpcgSpec(
         rtol=PEERS_SHARE * rtol,
         last_iteration=runs.last_iteration,

@@ -67,7 +67,7 @@ class SolverRun:
     def demands(self, room_bytes: int, earlier: Preconditioner | None) -> Demands:
         modes = self._request.modes
         require(modes is None or (modes.ndim == 2 and len(modes) == len(self._A.row_map)), "modes")
-        return Demands(self._solver.symmetric, self._dtype, room_bytes, modes, earlier)
+        return Demands(self._solver.symmetric, self._dtype, room_bytes, modes, earlier, self._solver.shift)
 
     async def stand_in(self) -> LocalOperator | None:
         A, places = self._A, self._request.row_places

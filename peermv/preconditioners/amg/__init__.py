@@ -100,6 +100,8 @@ async def build(A: LocalOperator, demands: Demands) -> Preconditioner:
         raise PreconditionerRoomError(no_room)
     matrix = await RankMatrix.of(A)
     turns = await A.processor.run_slow(matrix.seconds(1), _turn_rows, matrix, demands.symmetric)
+    if demands.shift:
+        await A.processor.run_slow(matrix.seconds(1), matrix.scale_diagonal, 1 + demands.shift)
     modes = await finest_modes(A, demands.modes)
     units = None if modes else await rescale(matrix)
     balance = None if modes or demands.symmetric else await balance_rows(matrix)

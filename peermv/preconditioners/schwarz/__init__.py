@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
 
 from peermv.arrays import Array, Csr
 from peermv.kernels.blocks import csr_bytes, row_of_each_entry
@@ -147,8 +146,8 @@ def _factored(subdomain: Csr, demands: Demands, may_compile: bool) -> Factors:
     try:
         factors = block.factor(subdomain, demands.symmetric, demands.room_bytes, may_compile)
     except PreconditionerError:
-        shift = scipy.sparse.diags_array(_SINGULAR_SHIFT * subdomain.diagonal())
-        factors = block.factor(Csr(subdomain + shift), demands.symmetric, demands.room_bytes, may_compile)
+        nearby = block.shifted(subdomain, _SINGULAR_SHIFT)
+        factors = block.factor(nearby, demands.symmetric, demands.room_bytes, may_compile)
     factors.prepare(demands.dtype)
     return factors
 
