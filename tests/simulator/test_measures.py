@@ -44,14 +44,17 @@ def test_requests_and_answers_count_too(exchange, of_a_power):
         assert D.report()["delays"] == 2
 
 
-@pytest.mark.parametrize("preconditioner", ["block", "schwarz"])
-@pytest.mark.parametrize("faults", [None, "crash peer 2 at 0.9s"])
+@pytest.mark.parametrize(
+    ("preconditioner", "faults"), [("block", None), ("schwarz", None), ("jacobi", "crash peer 4 at 3s")]
+)
 def test_delays_explain_a_time_that_latency_dominates(preconditioner, faults):
+    small = peermv.load("poisson2d:12")  # so that no message waits for TCP's slow start
     with peermv.simulate(4, "latency=50ms,bandwidth=10Gbit", faults=faults) as net:
-        D = net.distribute(A, "contiguous")
-        D.solve(B, "cg", "jacobi", maxiter=0)  # opens the connections
-        D.solve(B, "cg", preconditioner)
-        assert D.report()["delays"] == pytest.approx(D.report()["seconds"] / 0.05, abs=12 if faults else 2)
+        D = net.distribute(small, "contiguous")
+        D.solve(B[:144], "cg", "jacobi", maxiter=2)  # opens the connections
+        assert D.solve(B[:144], "cg", preconditioner).recoveries == bool(faults)
+        # Noticing a crash takes messages of the transport's own.
+        assert D.report()["delays"] == pytest.approx(D.report()["seconds"] / 0.05, abs=6 if faults else 1)
 
 
 def test_emulated_peers_count_as_simulated_ones_do_and_real_ones_not_at_all():
