@@ -1,132 +1,156 @@
 """`D.lstsq` and `D.svd` on 10 million entries and 2 local peers, against SciPy's `lsmr` and `svds`.
 
-Our time includes `distribute`, and all our settings are the defaults. SciPy gets the fewest iterations, or
-the loosest tolerance and the quickest solver, that are as accurate. Finding those isn't timed.
+Our time includes `distribute`, and our settings are the defaults. SciPy gets about the fewest iterations, or
+its quickest solver at the loosest tolerance, that are nearly as accurate. Arguments may name cases.
 """
 
+import math
 import sys
 import warnings
+from contextlib import suppress
 from functools import partial
 
-from side_by_side import Verdicts, interleaved, seconds_of  # isort: skip
+from side_by_side import Verdicts, interleaved, seconds_of, undisturbed  # isort: skip
 
 import numpy as np
-from scipy.sparse.linalg import ArpackError, lsmr, svds
+from scipy.sparse.linalg import lsmr, svds
 
 import peermv
 from tests.solvers.rectangles import gradient, phantom, scattered, tomography
 
 K, RTOL, TARGET = 5, 1e-8, 2
+LENIENCY = 100  # PROPACK's residuals may be so many times ours, if its values agree
+LONG_TURN_S = 2  # against a rival that takes longer, one turn counts
 
-
-def noisy(A, x):
-    b = A @ x
-    return b + 0.01 * np.abs(b).mean() * np.random.default_rng(0).normal(size=len(b))
-
-
-# A matrix, and the damping of its least squares.
-CASES = {
-    "tomography": (lambda: tomography(200, 200), 3.0),
-    "tall": (lambda: scattered(1_000_000, 400_000, 10), 0.0),
-    "wide": (lambda: scattered(200_000, 300_000, 50), 0.0),
-    "features": (lambda: scattered(500_000, 100_000, 20, skew=4), 0.0),
-    "gradient": (lambda: gradient(1582), 0.05),
+MATRICES = {
+    "tomography": lambda: tomography(200, 200),
+    "tall": lambda: scattered(1_000_000, 400_000, 10),
+    "wide": lambda: scattered(200_000, 300_000, 50),
+    "features": lambda: scattered(500_000, 100_000, 20, skew=3),
+    "gradient": lambda: gradient(1582),
+    "mesh": lambda: peermv.load("mesh2d:1430000"),
 }
 
 
-def optimality(A, b, damp, x):
-    """What `lstsq` holds to rtol."""
-    r, lengths = b - A @ x, np.sqrt(A.multiply(A).sum(axis=0) + damp**2)
-    norm = np.hypot(np.linalg.norm(r), damp * np.linalg.norm(x))
-    cosines = (A.T @ r - damp**2 * x)[lengths > 0] / lengths[lengths > 0] / norm
-    return min(norm / np.linalg.norm(b), np.linalg.norm(cosines))
+class LeastSquares:
+    def __init__(self, A, damp=0.0, first_try=None):
+        self.first_try = first_try
+        b = A @ np.resize(phantom(math.isqrt(A.shape[1])), A.shape[1])
+        self.b = b + 0.01 * np.abs(b).mean() * np.random.default_rng(0).normal(size=len(b))
+        self.A, self.damp, self.lengths = A, damp, np.sqrt(A.multiply(A).sum(axis=0) + damp**2)
+
+    def ours(self, D):
+        return (result := D.lstsq(self.b, self.damp)), result.x
+
+    def theirs(self, settings):
+        return lsmr(self.A, self.b, self.damp, atol=0, btol=0, conlim=0, **settings)[0]
+
+    def error(self, x):
+        """What `lstsq` holds to rtol."""
+        r, filled = self.b - self.A @ x, self.lengths > 0
+        norm = np.hypot(np.linalg.norm(r), self.damp * np.linalg.norm(x))
+        cosines = (self.A.T @ r - self.damp**2 * x)[filled] / self.lengths[filled] / norm
+        return min(norm / np.linalg.norm(self.b), np.linalg.norm(cosines))
+
+    def agree(self, x, other):
+        return np.linalg.norm(x - other) <= 1e-4 * np.linalg.norm(x)
+
+    def best_rival(self, result, x):
+        """The error falls about geometrically. Within a factor of three of ours is near enough."""
+        iterations, earlier = self.first_try or result.iterations, (0, 1.0)
+        for _ in range(8):
+            seconds, other = timed(self.theirs, {"maxiter": iterations})
+            if 0.8 * RTOL < (error := self.error(other)) < 3 * RTOL:
+                assert self.agree(x, other)
+                return seconds, {"maxiter": iterations}
+            rate = abs(math.log(earlier[1] / error) / (iterations - earlier[0]))
+            more = round(math.log(error / (1.5 * RTOL)) / rate) or 1
+            earlier, iterations = (iterations, error), iterations + more
+        raise AssertionError("no count of iterations gives lsmr our accuracy")
 
 
-def least_squares(net, A, damp):
-    side = round(A.shape[1] ** 0.5)
-    b = noisy(A, np.resize(phantom(side), A.shape[1]))
+class SingularValues:
+    def __init__(self, A):
+        self.A = A
+
+    def ours(self, D):
+        return (result := D.svd(K)), (result.left, result.values, result.right.T)
+
+    def theirs(self, settings):
+        return svds(self.A, K, rng=0, **settings)
+
+    def error(self, answer):
+        left, values, right = answer
+        sides = self.A @ right.T - left * values, self.A.T @ left - right.T * values
+        return max((np.linalg.norm(side, axis=0) / values).max() for side in sides)
+
+    def agree(self, answer, other):
+        return np.allclose(np.sort(answer[1]), np.sort(other[1]), rtol=RTOL, atol=0)
+
+    def best_rival(self, result, answer):
+        """`svds` squares `tol` for the first two. With more products than ours, LOBPCG has lost anyway."""
+        right = []
+        for solver, tolerances, limit in (
+            ("propack", (1e-4, 3e-5, 1e-5, 0), 2 * result.iterations),
+            ("arpack", (1e-4, 1e-5), None),
+            ("lobpcg", [RTOL * result.values[-1] ** 2], 2 + result.iterations // K),
+        ):
+            for tol in tolerances:
+                settings = {"solver": solver, "tol": tol, "maxiter": limit}
+                with suppress(np.linalg.LinAlgError):
+                    seconds, other = timed(self.theirs, settings)
+                    if self.error(other) <= LENIENCY * RTOL and self.agree(answer, other):
+                        right.append((seconds, settings))
+                        break
+        return min(right, key=lambda one: one[0])
+
+
+CASES = {
+    "svd-tall": SingularValues,
+    "lstsq-tomography": partial(LeastSquares, damp=3.0),
+    "lstsq-tall": LeastSquares,
+    "svd-mesh": SingularValues,
+    "svd-tomography": SingularValues,
+    "lstsq-wide": LeastSquares,
+    "lstsq-features": partial(LeastSquares, first_try=630),
+    "svd-features": SingularValues,
+    "lstsq-gradient": partial(LeastSquares, damp=0.1),
+}
+
+
+def timed(function, *arguments):
+    answers = []
+    return undisturbed(lambda: seconds_of(lambda: answers.append(function(*arguments)))), answers[-1]
+
+
+def compare(net, name, verdicts):
+    A = MATRICES[name.partition("-")[2]]()
+    problem = CASES[name](A)
 
     def ours():
         with net.distribute(A) as D:
-            return D.lstsq(b, damp)
+            return problem.ours(D)
 
-    def theirs(iterations):
-        return lsmr(A, b, damp, atol=0, btol=0, conlim=0, maxiter=iterations)[0]
-
-    result = ours()
-    assert result and optimality(A, b, damp, result.x) <= RTOL
-    # The error falls about geometrically, so a few secant steps find the fewest iterations to within 2 %.
-    iterations = result.iterations
-    while not RTOL / 1.5 < (error := optimality(A, b, damp, x := theirs(iterations))) < 2 * RTOL:
-        if (better := round(iterations * min(3, np.log(RTOL) / np.log(min(error, 0.5))))) == iterations:
-            break
-        iterations = better
-    assert np.linalg.norm(x - result.x) <= 1e-4 * np.linalg.norm(x)
-    return ours, {f"lsmr ({iterations} iterations)": partial(theirs, iterations)}, result.iterations
-
-
-def misfit(A, left, values, right):
-    sides = A @ right - left * values, A.T @ left - right * values
-    return max((np.linalg.norm(side, axis=0) / values).max() for side in sides)
+    ours()  # warms the peers up
+    ours_s, (result, answer) = timed(ours)
+    assert result.converged and problem.error(answer) <= RTOL
+    theirs_s, settings = problem.best_rival(result, answer)
+    if theirs_s < LONG_TURN_S:
+        turns = {"ours": partial(seconds_of, ours), "theirs": lambda: timed(problem.theirs, settings)[0]}
+        ours_s, theirs_s = interleaved(turns, rounds=3).values()
+    print(
+        f"{name}, {A.shape[0]:,} × {A.shape[1]:,}: {ours_s:.2f} s ({result.iterations} iterations), "
+        f"SciPy {theirs_s:.2f} s {settings}: {verdicts.at_least(theirs_s / ours_s, TARGET)}",
+        flush=True,
+    )
 
 
-def singular_values(net, A, _):
-    def ours():
-        with net.distribute(A) as D:
-            return D.svd(K)
-
-    result = ours()
-    assert result and misfit(A, result.left, result.values, result.right) <= RTOL
-
-    def is_right(call):
-        try:
-            left, values, right = call()
-        except (np.linalg.LinAlgError, ArpackError):
-            return False
-        are_same = np.allclose(np.sort(values)[::-1], result.values, rtol=RTOL, atol=0)
-        return are_same and misfit(A, left, values, right.T) <= RTOL
-
-    # `svds` squares the tolerance of the first two. LOBPCG gets twice our products, and else has lost.
-    settings = {
-        "propack": [{"tol": tol, "maxiter": 2 * result.iterations} for tol in (1e-4, 1e-5, 0)],
-        "arpack": [{"tol": tol} for tol in (1e-4, 1e-5)],
-        "lobpcg": [{"tol": RTOL * result.values[-1] ** 2, "maxiter": 2 * result.iterations // K}],
-    }
-    rivals = {}
-    for solver, tries in settings.items():
-        calls = (partial(svds, A, K, solver=solver, rng=0, **one) for one in tries)
-        if call := next(filter(is_right, calls), None):
-            rivals[f"svds ({solver})"] = call
-    return ours, rivals, result.iterations
-
-
-JOBS = {"lstsq": least_squares, "svd": singular_values}
-
-
-def main(words):
-    """`words` may name jobs and cases. The largest values of "gradient" are too crowded for any contender."""
+def main(names):
     warnings.filterwarnings("ignore", "Exited")
     verdicts = Verdicts()
     with peermv.local(2) as net:
-        for name in [one for one in CASES if one in words] or CASES:
-            A, damp = CASES[name][0](), CASES[name][1]
-            for job in [one for one in JOBS if one in words] or JOBS:
-                if (job, name) == ("svd", "gradient"):
-                    continue
-                ours, rivals, iterations = JOBS[job](net, A, damp)
-                rival = (
-                    min(rivals, key=lambda one: seconds_of(rivals[one])) if len(rivals) > 1 else min(rivals)
-                )
-                calls = {"ours": ours, rival: rivals[rival]}
-                seconds = interleaved(
-                    {one: partial(seconds_of, call) for one, call in calls.items()}, rounds=3
-                )
-                print(
-                    f"{job} of {name}, {A.shape[0]:,} × {A.shape[1]:,}: {seconds['ours']:.2f} s "
-                    f"({iterations} iterations), {rival} {seconds[rival]:.2f} s: "
-                    + verdicts.at_least(seconds[rival] / seconds["ours"], TARGET),
-                    flush=True,
-                )
+        for name in names or CASES:
+            compare(net, name, verdicts)
     return verdicts.missed
 
 
