@@ -186,7 +186,7 @@ class CostModel:
         transfer_s = np.maximum(np.maximum(uplink_s + packet_s, sending_s)[source], downlink_s[destination])
         if links.sites.count > 1:
             transfer_s = np.maximum(transfer_s, links.sites.held_up_s(source, destination, self.crossing_s))
-        if links.loss:
+        if links.loss:  # a mean window, since `stalls` counts the unluckiest of a step's messages
             transfer_s = np.maximum(transfer_s, links.alone_s(source, destination, self._halo_bytes, False))
         flight_s = transfer_s + links.latency_s(source, destination) + packet_s[destination]
         kernel_s = self.multiply_s / self.speed

@@ -53,8 +53,8 @@ def stalls_of(size: Array, latency_s: Array, loss: float, followed_after_s: floa
     return stalls
 
 
-def window_s(size: Array, round_trip_s: Array, loss: float, is_new: bool) -> Array:
-    """The least time in which the congestion windows let these messages out, if one waits for them all.
+def window_s(size: Array, round_trip_s: Array, loss: float, is_new: bool, among: int) -> Array:
+    """The least time in which the congestion windows let these messages out, for the slowest `among` so many.
 
     A new window doubles until its first loss, which comes soonest for one of many. Then each loss cuts it.
     """
@@ -65,7 +65,7 @@ def window_s(size: Array, round_trip_s: Array, loss: float, is_new: bool) -> Arr
     between_losses = SEGMENT_BYTES / loss
     rounds, left, window = np.zeros(len(size)), size.astype(float), steady
     if is_new:
-        doubling = np.minimum(left, between_losses / len(size))
+        doubling = np.minimum(left, between_losses / among)
         rounds, left = np.log2(1 + doubling / tcp.INITIAL_WINDOW_BYTES), left - doubling
         window = doubling + tcp.INITIAL_WINDOW_BYTES
         for _ in range(_BACK_OFFS):
@@ -74,7 +74,7 @@ def window_s(size: Array, round_trip_s: Array, loss: float, is_new: bool) -> Arr
                 np.minimum(left, between_losses),
             )
             rounds, left = rounds + stretch / window, left - stretch
-    rounds = (rounds + left / window) * _worst_luck(len(size), size / between_losses)
+    rounds = (rounds + left / window) * _worst_luck(among, size / between_losses)
     seconds: Array = np.maximum(rounds - 0.5, 0) * round_trip_s  # the last round waits for nothing
     return seconds
 

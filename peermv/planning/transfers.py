@@ -89,8 +89,13 @@ class Links:
         latency_s, sizes, counts = np.broadcast_arrays(self.latency_s(source, destination), size, copies)
         return stalls_of(sizes, latency_s, self.loss, followed_after_s, counts) if len(sizes) else NO_STALLS
 
-    def alone_s(self, source: Array | int, destination: Array | int, size: Array, is_new: bool) -> Array:
-        """For each message to leave if it has its links to itself. A new connection starts slowly."""
+    def alone_s(
+        self, source: Array | int, destination: Array | int, size: Array, is_new: bool, among: int = 1
+    ) -> Array:
+        """For each message to leave if it has its links to itself. A new connection starts slowly.
+
+        Under loss it is the unluckiest `among` so many.
+        """
         sites, round_trip_s = self.sites, 2 * self.latency_s(source, destination)
         byte_s = 1 / np.minimum(self.uplink[source], self.downlink[destination])
         byte_s = np.maximum(byte_s, sites.crossing_s[sites.of[source], sites.of[destination]])
@@ -102,7 +107,7 @@ class Links:
             for at in np.flatnonzero(size > tcp.INITIAL_WINDOW_BYTES).tolist():
                 seconds[at] += tcp.slow_start_s(min(size[at], WINDOW_BYTES), round_trip_s[at], 1 / byte_s[at])
         if self.loss and len(size):
-            seconds = np.maximum(seconds, window_s(size, round_trip_s, self.loss, is_new))
+            seconds = np.maximum(seconds, window_s(size, round_trip_s, self.loss, is_new, among))
         return seconds
 
     def scatter(self, payload_bytes: Array, is_new: bool) -> Array:
@@ -117,7 +122,7 @@ class Links:
         head_start_s = handed_over_s[-1] - handed_over_s
         shared_s = sent_by_then / self.uplink[-1] - head_start_s
         shared_s = np.maximum(shared_s, self.sites.queue_s(self.submitter, self.everyone, size))
-        alone_s = handed_over_s + self.alone_s(self.submitter, self.everyone, size, is_new)
+        alone_s = handed_over_s + self.alone_s(self.submitter, self.everyone, size, is_new, self.count)
         arrival: Array = np.maximum(shared_s, alone_s) + latency_s + self.packet_s[:-1]
         return arrival
 
@@ -126,7 +131,7 @@ class Links:
         size = wire_bytes(payload_bytes, 1)
         latency_s = self.latency_s(self.everyone, self.submitter)
         first_byte_s = ready_s + self.packet_s[:-1] + latency_s
-        alone_s = first_byte_s + self.alone_s(self.everyone, self.submitter, size, is_new)
+        alone_s = first_byte_s + self.alone_s(self.everyone, self.submitter, size, is_new, self.count)
         shared_s = _queue_end_s(first_byte_s, size / self.downlink[-1]) + float(self.packet_s[-1])
         home = int(self.sites.of[-1])
         for site in set(self.sites.of[:-1].tolist()) - {home}:
