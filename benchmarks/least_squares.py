@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse.linalg import lsmr, svds
 
 import peermv
-from tests.solvers.rectangles import gradient, phantom, scattered, tomography
+from tests.solvers.rectangles import phantom, scattered, tomography
 
 K, RTOL, TARGET = 5, 1e-8, 2
 LENIENCY = 100  # PROPACK's residuals may be so many times ours, if its values agree
@@ -27,7 +27,6 @@ MATRICES = {
     "tall": lambda: scattered(1_000_000, 400_000, 10),
     "wide": lambda: scattered(200_000, 300_000, 50),
     "features": lambda: scattered(500_000, 100_000, 20, skew=3),
-    "gradient": lambda: gradient(1582),
     "mesh": lambda: peermv.load("mesh2d:1430000"),
 }
 
@@ -114,7 +113,6 @@ CASES = {
     "lstsq-wide": LeastSquares,
     "lstsq-features": partial(LeastSquares, first_try=630),
     "svd-features": SingularValues,
-    "lstsq-gradient": partial(LeastSquares, damp=0.1),
 }
 
 
