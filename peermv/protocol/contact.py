@@ -46,6 +46,7 @@ class Contact:
     answered: bool = False
     closed: bool = False
     was_broken: bool = False  # since the last sign of life, so another process may have its address by now
+    first_heard_s: float = 0.0
     round_trip_s: float = 0.0
     slowest_answer_s: float = 0.0  # of late
     last_sign: int = 0  # grows with each sign of life and each answered knock
@@ -73,9 +74,10 @@ class Contact:
         self.quiet_ticks = self.unanswered_ticks = self.excused_ticks = 0
         self.last_sign = next(_signs)
 
-    def note_answer(self, round_trip_s: float) -> None:
-        self.round_trip_s = round_trip_s
-        self.slowest_answer_s = max(self.slowest_answer_s, min(round_trip_s, SILENCE_LIMIT_S))
+    def note_answer(self, asked_s: float, now_s: float) -> None:
+        self.round_trip_s = round_trip_s = max(0.0, now_s - asked_s)
+        if asked_s >= self.first_heard_s:  # an earlier probe has waited for the connection to open
+            self.slowest_answer_s = max(self.slowest_answer_s, min(round_trip_s, SILENCE_LIMIT_S))
 
     def note_busy(self, is_expected: bool) -> None:
         """It has answered a knock."""

@@ -150,7 +150,7 @@ class Delivery(Liveness):
             contact.via = envelope.via
         contact.idle_ticks = 0
         if contact.their_session is None:
-            contact.their_session = envelope.session
+            contact.their_session, contact.first_heard_s = envelope.session, self._world.clock()
         elif envelope.session > contact.their_session:
             contact.their_session = envelope.session
             self._listener.on_lost(contact.peer, "reset")
@@ -174,7 +174,7 @@ class Delivery(Liveness):
             if not envelope.via or contact.closed or contact.waited(DETOUR_AFTER_S):
                 contact.via = envelope.via
             if envelope.lane is CONTROL:
-                contact.note_answer(max(0.0, self._world.clock() - envelope.stamp_s))
+                contact.note_answer(envelope.stamp_s, self._world.clock())
             if envelope.via == contact.via:
                 contact.note_life()
         if envelope.via == contact.via:

@@ -11,6 +11,7 @@ import peermv
 from peermv.links import Host, LinkModel, SiteLink, parse_network
 from peermv.links.tcp import set_up_s
 from peermv.peer.compute import RealCompute
+from peermv.simulator.cluster import SimulatedCluster
 from peermv.simulator.emulator import EmulatedLink
 from peermv.simulator.hosts import Hosts
 from peermv.simulator.loop import VirtualLoop
@@ -34,6 +35,21 @@ def test_a_first_solve_waits_once_for_all_its_connections():
         D = net.distribute(A, "contiguous")
         first_s, second_s = (D.solve(B, "cg", "jacobi", maxiter=5).seconds for _ in range(2))
     assert 0.5 < (first_s - second_s) / set_up_s(0.1) < 1
+
+
+def test_the_wait_for_a_connection_does_not_count_as_a_slow_answer():
+    """It would lengthen the job's patience for a minute."""
+    cluster = SimulatedCluster(1, parse_network("latency=100ms"), seed=0)
+    delivery, peer = cluster.submitter.rpc.delivery, cluster.nodes[1].id
+
+    async def probe_twice():
+        for _ in range(2):
+            delivery.probe(peer)
+            await asyncio.sleep(2)
+
+    cluster.run(probe_twice())
+    assert delivery.contact(peer).slowest_answer_s == pytest.approx(0.2, rel=0.01)
+    cluster.close()
 
 
 def test_a_job_that_measures_its_links_takes_longer_to_start():
