@@ -227,7 +227,8 @@ class KeeperService:
                 continue
             # The others' answers may be older than what a leader has just brought.
             if key in self.arriving or (not job.leads and job.manifest != before.manifest):
-                is_settled = job.leader in found[key] and found[key][job.leader].leads
+                led = found[key].get(job.leader)
+                is_settled = led is not None and led.leads and led.standby in ("", own)
             else:
                 is_settled = self._take_role(job, found[key] | {own: job.copy}, stores)
             is_unfinished = job.manifest.state == "unfinished"
