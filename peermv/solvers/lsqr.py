@@ -152,7 +152,7 @@ def _workspace(spec: LsqrSpec) -> Workspace:
     """The solver's vectors, its inputs, and two checkpoints. Some peers hold more of x than their share."""
     width, longest = len(spec.b_norms), max(*spec.shape, 1)
     rows, columns = (min(1.0, 2 * length / longest) for length in spec.shape)
-    vectors = 5 * width * rows + ((14 + spec.basis_size) * width + 4) * columns
+    vectors = 5 * width * rows + ((14 + spec.basis_size) * width + 7) * columns
     return Workspace(int(vectors) + 1, width, summed=width * (spec.basis_size + 2))
 
 

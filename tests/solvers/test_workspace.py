@@ -11,8 +11,10 @@ from peermv.preconditioners.descriptor import Demands
 from peermv.solvers import SOLVERS, solver_named
 from peermv.solvers.descriptor import Spec
 from peermv.solvers.krylov_schur import KrylovSchurSpec
+from peermv.solvers.lanczos import LanczosSpec
 from peermv.solvers.linear import LinearSpec
 from peermv.solvers.lobpcg import LobpcgSpec
+from peermv.solvers.lsqr import LsqrSpec
 from peermv.solvers.pagerank import PageRankSpec
 from peermv.solvers.state import State
 from tests.linalg.ranks import Spread
@@ -37,6 +39,14 @@ LINEAR = {"b_norm": 1e9, "rtol": 1e-6, "least_row": 1e-3, "restart": 10, "last_i
             [],
         ),
         ("pagerank", PageRankSpec(damping=0.5, last_iteration=4), ["share"]),
+        ("lsqr", LsqrSpec(b_norms=(1.0,), damp=0.1, shape=MATRIX.shape, last_iteration=4), ["b", "weights"]),
+        (
+            "lanczos",
+            LanczosSpec(
+                count=3, basis_size=20, tolerance=1e-8, matrix_size=1.0, shape=MATRIX.shape, last_iteration=24
+            ),
+            [],
+        ),
         ("power", Spec(last_iteration=4), []),
     ],
 )
@@ -47,6 +57,7 @@ async def test_the_peak(name, spec, inputs):
         M = await preconditioner_named(spec.preconditioner).build(A, Demands(solver.symmetric, A.dtype))
         state, checkpoints = State({"x": np.ones(rows)} if name == "power" else {}), {}
         given = {key: np.ones(rows) for key in inputs} | ({"mass": A} if "masses" in inputs else {})
+        given |= {"b": np.ones((rows, 1))} if name == "lsqr" else {}
         async for _ in solver.iterate(A, state, M=M, spec=spec, **given):
             state.iteration += 1
             checkpoints.pop(state.iteration % 2, None)
