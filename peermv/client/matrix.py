@@ -27,11 +27,13 @@ from peermv.drivers.own import RunResult, run_own
 from peermv.drivers.pagerank import pagerank
 from peermv.drivers.power import power
 from peermv.drivers.runner import JobRunner
-from peermv.drivers.solve import SolveResult, solve
+from peermv.drivers.solve import SolveResult
+from peermv.drivers.solve.flipping import solve_flipped
 from peermv.drivers.svd import SvdResult, svd
 from peermv.errors import InputError, JobError
 from peermv.matrices import source_of
 from peermv.matrices.dask_rows import DaskPeers
+from peermv.matrices.flipped_rows import Flip
 from peermv.matrices.row_source import with_new_values
 from peermv.partitioning import Partition
 from peermv.scratch import in_memory_if_it_fits
@@ -113,6 +115,8 @@ class DistributedMatrix(CheckedOperator):
         modes: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         out: str | os.PathLike[str] | None = None,
+        transpose: bool = False,
+        conjugate: bool = False,
     ) -> SolveResult:
         """Solve A x = b. Without convergence the result is false and holds the best x, and `reason` says why.
 
@@ -128,6 +132,7 @@ class DistributedMatrix(CheckedOperator):
             modes: For multigrid: vectors that A nearly annihilates, such as rigid-body motions, as columns.
             checkpoint: A file that keeps the current x. Another problem's unfinished one is refused.
             out: A file to write x to. If it is a .npy, the result's x maps it, read-only.
+            transpose, conjugate: Of A. `D.T.solve` sets the first, and `D.H.solve` both.
 
         >>> if result := D.solve(b, rtol=1e-10):
         ...     print(result.x, result.iterations)
@@ -137,13 +142,15 @@ class DistributedMatrix(CheckedOperator):
         b, x0, modes = (opened_if_named(one, self.shape[0]) for one in (b, x0, modes))
         file = checkpoint
         if file is not None and not isinstance(file, CheckpointFile):
-            file = CheckpointFile(file, self._job.summary.source, b)
+            file = CheckpointFile(file, self._job.summary.source, b, flip=Flip(transpose, conjugate))
         if file is not None and x0 is None:
             x0 = file.saved_start()
         options: dict[str, Any] = {"solver": solver, "preconditioner": preconditioner, "rtol": rtol, "x0": x0}
         options |= {"atol": atol, "maxiter": maxiter, "modes": modes, "checkpoint": file}
+        options |= {"transpose": transpose, "conjugate": conjugate}
         with removing_drafts_on_signals():
-            result = self._perform("solve", lambda: solve(JobRunner(self._job), b, **options), callback)
+            job = self._job
+            result = self._perform("solve", lambda: solve_flipped(JobRunner(job), b, **options), callback)
         if file is not None:
             file.finish(result.x, result.converged)
         self._keep(result, "solver", "preconditioner", "converged", "iterations", "residual", "reason")

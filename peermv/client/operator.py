@@ -9,6 +9,8 @@ import scipy.sparse.linalg
 from peermv.arrays import Array, checked_vectors
 
 if TYPE_CHECKING:
+    from peermv.drivers.solve import SolveResult
+
     LinearOperator = Any  # its stubs demand an overload for each kind of operand
 else:
     LinearOperator = scipy.sparse.linalg.LinearOperator
@@ -50,6 +52,10 @@ class CheckedOperator(LinearOperator, ABC):  # type: ignore[misc]
     matvec = _matvec = _matmat = matmat
     rmatvec = _rmatvec = _rmatmat = rmatmat
 
+    @abstractmethod
+    def solve(self, b: Any, *args: Any, **options: Any) -> "SolveResult":
+        """Its options include `transpose` and `conjugate`."""
+
     def _transpose(self) -> "CheckedOperator":
         return _Flipped(self, conjugated=False)
 
@@ -76,3 +82,13 @@ class _Flipped(CheckedOperator):
 
     def _product(self, x: Array, transposed: bool, conjugated: bool) -> Array:
         return self._original._product(x, not transposed, conjugated != self._conjugated)
+
+    def solve(
+        self, b: Any, *args: Any, transpose: bool = False, conjugate: bool = False, **options: Any
+    ) -> "SolveResult":
+        """Solve Aᵀ x = b or Aᴴ x = b, with the arguments of `D.solve`.
+
+        >>> x = D.T.solve(b, rtol=1e-10).x
+        """
+        conjugate = bool(conjugate) != self._conjugated
+        return self._original.solve(b, *args, transpose=not transpose, conjugate=conjugate, **options)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from peermv.arrays import Array, Csr
 from peermv.errors import ShortageError
+from peermv.matrices.flipped_rows import Flip
 from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.solvers.descriptor import Spec
 from peermv.solvers.state import State
@@ -27,6 +28,14 @@ class Reordering:
 
 
 @dataclass(frozen=True)
+class Flipping:
+    """The job's matrix is flipped into a stand-in, whose row j has `lengths[j]`, before any reordering."""
+
+    flip: Flip
+    lengths: Array
+
+
+@dataclass(frozen=True)
 class RunOrder:
     """A solver by name, and the whole vectors and further matrices that it only reads."""
 
@@ -40,6 +49,13 @@ class RunOrder:
     row_sums: str = ""  # an input that is A times ones, which the workers make themselves
     has_fallback: bool = False  # then it raises `CrowdedOutError`, rather than wait for others' memory
     is_divisible: bool = False  # the driver can order smaller runs, so this one must leave some room over
+    flipping: Flipping | None = None
+
+    @property
+    def stand_in_lengths(self) -> Array | None:
+        """The entries in each row of the matrix that takes the job's place, if one does."""
+        last_step = self.reordering or self.flipping
+        return last_step.lengths if last_step else None
 
 
 @dataclass(frozen=True)

@@ -152,5 +152,5 @@ def _fitted(
 
 def _entries_of(order: RunOrder, portion: Portion, rows: int) -> int:
     lengths = [np.diff(matrix.indptr) for matrix in order.matrices.values()]
-    lengths += [order.reordering.lengths] if order.reordering else []
+    lengths += [] if order.stand_in_lengths is None else [order.stand_in_lengths]
     return sum(int(one[portion.ids_among(len(one), rows)].sum()) for one in lengths)

@@ -29,6 +29,7 @@ from peermv.errors import InputError
 from peermv.linalg.fragment import CsrArrays
 from peermv.linalg.plain_data import unpack
 from peermv.matrices.fingerprint import fingerprint
+from peermv.matrices.flipped_rows import Flip
 from peermv.protocol.contact import Loss
 from peermv.protocol.messages import Checkpoint, Failure, Finished, Progress, Rejoin, Run, Save, Stop
 from peermv.protocol.rpc import Channel, PeerLostError, RefusedError
@@ -194,14 +195,15 @@ class Supervisor:
         solver = solver_named(order.solver)
         demands = solver.symmetric, solver.shift, self._vector_type(order)
         modes = None if order.modes is None else fingerprint(order.modes)
-        built_for = self._channel.epoch, spec.preconditioner, demands, modes, not order.reordering
+        flip = order.flipping.flip if order.flipping else Flip()
+        built_for = self._channel.epoch, spec.preconditioner, demands, modes, not order.reordering, flip
         earlier_run, version = self._preconditioner_runs.get(built_for, (0, None))
         preconditioner_run = earlier_run if version == deployment.version else stretch.number
         if order.reordering and version != deployment.version:
             earlier_run = 0  # new values may be matched in another order, and so have another pattern
         self._preconditioner_runs = {}  # until all workers are known to have it
         # The workers keep a stand-in for as long as the preconditioner that they built from it.
-        reordering = None if preconditioner_run == earlier_run else order.reordering
+        stand_in_lengths = None if preconditioner_run == earlier_run else order.stand_in_lengths
         sent = {name: whole for name, whole in order.inputs.items() if name != order.row_sums}
 
         async def run_on(worker: WorkerRecord, portion: Portion) -> Finished:
@@ -230,9 +232,10 @@ class Supervisor:
                     for name, whole in order.matrices.items()
                 },
             )
-            if reordering:
-                request.row_places = self._part((worker, "places"), reordering.places, portion.rows)
-                request.stand_in_entries = int(reordering.lengths[portion.rows].sum())
+            if stand_in_lengths is not None:
+                request.flip, request.stand_in_entries = flip, int(stand_in_lengths[portion.rows].sum())
+                if order.reordering:
+                    request.row_places = self._part((worker, "places"), order.reordering.places, portion.rows)
             finished = await self._result(worker, request)
             self._metrics.add_usage(worker, finished.usage)
             return finished

@@ -16,6 +16,7 @@ from peermv.drivers.checkpoint_label import Label, read_label, write_labelled
 from peermv.errors import InputError
 from peermv.matrices import check_vector_path, open_vectors
 from peermv.matrices.fingerprint import fingerprint, fingerprint_of
+from peermv.matrices.flipped_rows import NO_FLIP, Flip
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
 from peermv.scratch import each_stretch, stretches
@@ -33,13 +34,19 @@ class CheckpointFile(os.PathLike[str]):
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], A: RowSource, b: Any, *, in_program: bool = True
+        self,
+        path: str | os.PathLike[str],
+        A: RowSource,
+        b: Any,
+        *,
+        in_program: bool = True,
+        flip: Flip = NO_FLIP,
     ) -> None:
         check_vector_path(path)
         b = solver_vectors("b", b, require_square(A, "A solve"))
         self._name = os.fspath(path)
         self._path = Path(path).absolute()
-        self._label = Label(fingerprint_of(A), fingerprint(b))
+        self._label = _label_of(A, flip, b)
         self._in_program = in_program
         self._lock = threading.Lock()
         self._is_finished = self._has_warned = False
@@ -108,11 +115,17 @@ class CheckpointFile(os.PathLike[str]):
                 )
 
 
-def mention_foreign_start(x0: Path, A: RowSource, b: Array) -> None:
+def mention_foreign_start(x0: Path, A: RowSource, b: Array, flip: Flip = NO_FLIP) -> None:
     """Another problem's checkpoint may be a good start, or a mix-up."""
     found = read_label(x0) if x0.is_file() else None
-    if found and (found.matrix, found.b) != (fingerprint_of(A), fingerprint(b)):
+    if found and replace(found, delivered=False) != _label_of(A, flip, b):
         log.warning("%s is the checkpoint of another problem, so it serves only as a first guess.", x0)
+
+
+def _label_of(A: RowSource, flip: Flip, b: Array) -> Label:
+    """A solve with the transpose is another problem."""
+    mark = flip.transposed + 2 * (flip.conjugated and A.dtype.kind == "c")
+    return Label(fingerprint_of(A) ^ mark, fingerprint(b))
 
 
 @np.errstate(all="ignore")

@@ -17,7 +17,8 @@ from peermv.drivers.journal import JournaledRunner
 from peermv.drivers.least_squares import LeastSquaresResult, lstsq
 from peermv.drivers.own import RunResult, run_stored
 from peermv.drivers.pagerank import PageRankResult, pagerank
-from peermv.drivers.solve import SolveResult, solve
+from peermv.drivers.solve import SolveResult
+from peermv.drivers.solve.flipping import solve_flipped
 from peermv.drivers.svd import SvdResult, svd
 from peermv.errors import InputError
 from peermv.matrices.row_source import RowSource
@@ -61,7 +62,7 @@ class DetachedKind(NamedTuple):
 
 KINDS = {
     "multiply": DetachedKind(multiply, ProductResult, "y", is_bare=True),
-    "solve": DetachedKind(solve, SolveResult, "x"),
+    "solve": DetachedKind(solve_flipped, SolveResult, "x"),
     "eigen": DetachedKind(eigen, EigenResult, "vectors"),
     "lstsq": DetachedKind(lstsq, LeastSquaresResult, "x"),
     "svd": DetachedKind(svd, SvdResult, "right"),

@@ -12,6 +12,7 @@ from peermv.linalg.parcels import Check, Count, Halo, Sum, Tagged
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
 from peermv.matrices.dask_tasks import StagedRows
+from peermv.matrices.flipped_rows import Flip
 from peermv.protocol.crossings import Crossed, Crossing
 from peermv.protocol.detached import DetachedMessage
 from peermv.protocol.fields import Amount, Name
@@ -328,6 +329,7 @@ class Run(Tagged):
     row_sums: Name = ""  # an input that the workers make themselves, as A times ones
     matrices: dict[Name, tuple[Count, CsrArrays]] = {}  # more operators: the whole's rows, and the own
     row_places: Array | None = None  # where each own row goes in a stand-in, if that is to be built
+    flip: Flip = Flip()  # of the matrix, for that stand-in and before its rows move
     stand_in_entries: Count = 0  # that it then gets
 
 

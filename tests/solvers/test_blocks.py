@@ -1,4 +1,4 @@
-"""Blocks of right-hand sides, `atol`, and solves with the transpose."""
+"""Blocks of right-hand sides, and `atol`."""
 
 from functools import partial
 

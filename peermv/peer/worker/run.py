@@ -7,10 +7,11 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
+from peermv.arrays import Csr
 from peermv.heap import release_freed_memory
 from peermv.kernels.cost import vector_seconds
 from peermv.linalg import LocalOperator, RowMap
-from peermv.linalg.assembly import assemble, reordered_rows
+from peermv.linalg.assembly import assemble, own_flipped_rows, reordered_rows
 from peermv.linalg.communicator import OutOfStepError
 from peermv.linalg.plain_data import NotPlainError, pack
 from peermv.linalg.validation import require, require_indices
@@ -70,16 +71,23 @@ class SolverRun:
         return Demands(self._solver.symmetric, self._dtype, room_bytes, modes, earlier, self._solver.shift)
 
     async def stand_in(self) -> LocalOperator | None:
-        A, places = self._A, self._request.row_places
-        if places is None:
-            return None
-        require_indices(places, A.shape[0], "places of rows")
-        require(len(places) == len(A.row_map), "places of rows")
-        return await assemble(
-            *(await reordered_rows(A, places), A.row_map, A.column_map, A.communicator, A.processor),
-            number=1 + len(self._request.matrices),
-            products=EXPECTED_PRODUCTS,
-        )
+        A, places, flip = self._A, self._request.row_places, self._request.flip
+
+        async def assembled(rows: Csr, products: int) -> LocalOperator:
+            return await assemble(
+                *(rows, A.row_map, A.column_map, A.communicator, A.processor),
+                number=1 + len(self._request.matrices),
+                products=products,
+            )
+
+        operator = A
+        if flip:
+            operator = await assembled(await own_flipped_rows(A, flip), EXPECTED_PRODUCTS * (places is None))
+        if places is not None:
+            require_indices(places, A.shape[0], "places of rows")
+            require(len(places) == len(A.row_map), "places of rows")
+            operator = await assembled(await reordered_rows(operator, places), EXPECTED_PRODUCTS)
+        return None if operator is A else operator
 
     async def finish(
         self, stand_in: LocalOperator | None, M: Preconditioner, allowed: AllowedCode, building_s: float
