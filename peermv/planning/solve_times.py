@@ -107,11 +107,13 @@ class SolveTimes:
         build_s = self._start_s(descriptor, forecast) + pace * forecast.build_s
         build_s += forecast.build_delays * self._delay_s + forecast.build_bytes * self._byte_s
         build_s += self._joining_s(forecast.build_joined_bytes)
+        build_s += self._gathering_s(forecast.build_gathered_bytes)
         together = self._circumstances.together
         share = min(1.0, descriptor.column_share * panel_width(together) / together)
         step_s = trips * self._step_s(attempt, iterations) + descriptor.exchanges * self._delay_s / together
         step_s += pace * share * forecast.apply_s + forecast.apply_bytes * self._byte_s
         step_s += self._joining_s(together * forecast.apply_joined_bytes) / together
+        step_s += self._gathering_s(forecast.apply_gathered_bytes, is_new=False)
         return SolveTime(build_s / self._circumstances.columns, step_s, iterations)
 
     def direct_s(self, width: float, separator: float) -> float:
@@ -167,15 +169,15 @@ class SolveTimes:
             return 0.0
         return self._circumstances.loading_share * forecast.start_s / self._speed
 
-    def _gathering_s(self, size_bytes: float) -> float:
+    def _gathering_s(self, size_bytes: float, is_new: bool = True) -> float:
         """For equal shares of so many bytes to reach one peer, which may be the worst placed."""
+        if not size_bytes:
+            return 0.0
         links, share = self._links, size_bytes / self._links.count
         hosts_s = max(share / links.uplink[:-1].min(), (size_bytes - share) / links.downlink[:-1].min())
         one_a_site = np.unique(links.sites.of[:-1], return_index=True)[1].tolist()
         sites_s = max(links.sites.busy_s(links.everyone, peer, share).max() for peer in one_a_site)
-        alone_s = links.alone_s(links.everyone, 0, np.full(links.count, share), is_new=True)[1:].max(
-            initial=0
-        )
+        alone_s = links.alone_s(links.everyone, 0, np.full(links.count, share), is_new)[1:].max(initial=0)
         return float(max(hosts_s, sites_s, alone_s)) * (links.count > 1)
 
     def _joining_s(self, size_bytes: float) -> float:

@@ -126,6 +126,8 @@ class Forecast:
     apply_bytes: float = 0.0
     build_joined_bytes: float = 0.0  # that all peers join by the route of the sums
     apply_joined_bytes: float = 0.0  # the same in a use, while the solver's own sum travels
+    build_gathered_bytes: float = 0.0  # that one peer gets from all, or sends them
+    apply_gathered_bytes: float = 0.0
 
 
 @dataclass(frozen=True)

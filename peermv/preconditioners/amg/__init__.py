@@ -13,6 +13,7 @@ from peermv.linalg import LocalOperator, Processor
 from peermv.linalg.rank_matrix import RankMatrix
 from peermv.linalg.sparse_rows import MOST_ENTRIES, TooManyEntriesError
 from peermv.preconditioners.amg.balancing import balance_rows
+from peermv.preconditioners.amg.coarsening import LEAST_ROWS
 from peermv.preconditioners.amg.cycle import PANEL_SHARE, SmoothedLevel
 from peermv.preconditioners.amg.hierarchy import Hierarchy
 from peermv.preconditioners.amg.rescaling import rescale
@@ -136,6 +137,8 @@ def _turn_rows(matrix: RankMatrix, symmetric: bool) -> Array | None:
 
 def forecast(shape: FragmentShape) -> Forecast:
     product_s = product_seconds(shape.rows, shape.nnz, round(8 * shape.words))
+    halo_bytes, row_entries = 8 * shape.words * shape.coupling * shape.rows, shape.nnz / max(shape.rows, 1)
+    merged_rows = min(2 * LEAST_ROWS, shape.matrix_rows / 4)  # of the first level that one rank holds alone
     return Forecast(
         build_s=10e-3 + 70 * product_s,
         apply_s=1e-4 + 5 * product_s,
@@ -143,6 +146,10 @@ def forecast(shape: FragmentShape) -> Forecast:
         iteration_share=0.2,
         most_iterations=15,
         build_delays=20,
+        build_bytes=16 * row_entries * halo_bytes,  # the borders' rows of P and of the coarse matrices
+        apply_bytes=6 * halo_bytes,  # three exchanges a level, whose borders halve
+        build_gathered_bytes=8 * (1 + shape.words) * 4 * row_entries * merged_rows,
+        apply_gathered_bytes=2 * 8 * shape.words * merged_rows,
     )
 
 
