@@ -11,6 +11,7 @@ import argparse
 import os
 import statistics
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -110,7 +111,7 @@ def simulated_steps(case: Case, peers: int) -> Iterator[tuple[str, float, float]
 def real_steps(case: Case, peers: int) -> Iterator[tuple[str, float, float]]:
     """The model leaves out loading code, so the peers are warmed up by a short round that doesn't count."""
     network = parse_network(case.links)
-    with peermv.connect(peers, network=None if network.one_machine else network) as net:
+    with peermv.local(peers, network=None if network.one_machine else network) as net:
         network = replace(network, shared_cores=os.cpu_count())
         list(timed_steps(net, network, case._replace(iterations=2), "direct", is_fresh=False))
         for _ in range(case.runs):
@@ -122,6 +123,7 @@ def main() -> int:
     parser.add_argument("world", nargs="?", choices=("simulated", "real"), default="simulated")
     parser.add_argument("--only", nargs="+", metavar="BOUND", help="run the cases with these bounds")
     options, worst = parser.parse_args(), 0.0
+    warnings.filterwarnings("ignore", r"A\^\d+ x overflowed")  # only the time of the products matters
     is_real = options.world == "real"
     print(f"{'bound by':10} {'peers':>5}  {'step':24} {'predicted':>10} {options.world:>10} {'ratio':>6}")
     for case in REAL if is_real else SIMULATED:
