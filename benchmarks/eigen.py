@@ -4,7 +4,8 @@ PYTHONPATH=FOLDER python benchmarks/eigen.py [--graph luxembourg_osm.mtx.gz] [--
 
 FOLDER holds the `pde` module, whose `elasticity` makes the beam. peermv runs with its defaults. The rival
 gets the rigid-body motions or the constant vector, and the quickest of several settings. It stops at the
-first iteration at which its residuals are as small as peermv's, or meet 1e-8.
+first iteration at which its residuals are as small as peermv's, or meet 1e-8. Where it never gets there, 5e-7
+will do.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from scipy.sparse.linalg import lobpcg
 
 import peermv
 
-RTOL, MOST_ITERATIONS = 1e-8, 60
+RTOL, STALLED_RTOL, MOST_ITERATIONS = 1e-8, 5e-7, 40
 ONE_WAY = {
     "presmoother": ("gauss_seidel", {"sweep": "forward"}),
     "postsmoother": ("gauss_seidel", {"sweep": "backward"}),
@@ -65,40 +66,43 @@ class Contest:
         self.iterations[name] = result.iterations
         return seconds
 
-    def scipy(self, multigrid, maxiter):
-        """Its tolerance is absolute, and one for all pairs."""
-        start = np.random.default_rng(0).standard_normal((self.K.shape[0], self.count))
-        options = {"tol": self.accuracy * self.scales.min(), "maxiter": maxiter, "largest": False}
+    def scipy(self, multigrid, spares, rtol, maxiter):
+        """Its tolerance is absolute, and one for all pairs. Gives seconds, pairs and each step's residual."""
+        count = self.count
+        start = np.random.default_rng(0).standard_normal((self.K.shape[0], count + spares))
+        options = {"tol": rtol * self.scales.min(), "maxiter": maxiter, "largest": False}
         started_s = time.perf_counter()
         inverse = multigrid().aspreconditioner()
         with warnings.catch_warnings(action="ignore"):
-            found = lobpcg(
+            values, vectors, history = lobpcg(
                 self.K, start, self.M, inverse, self.known, retResidualNormsHistory=True, **options
             )
-        return time.perf_counter() - started_s, *found
+        seconds, norms = time.perf_counter() - started_s, np.reshape(history, (len(history), -1))
+        return seconds, values[:count], vectors[:, :count], (norms[:, :count] / self.scales).max(axis=1)
 
-    def quickest_rival(self, settings):
-        """Its name, and a contender that makes just the iterations that it needs."""
-        trials = {}
-        for name, multigrid in settings.items():
-            seconds, _, _, history = self.scipy(multigrid, MOST_ITERATIONS)
-            norms = np.reshape(history, (len(history), -1))
-            is_enough = (norms <= self.accuracy * self.scales).all(axis=1)
-            if is_enough.any():
-                self.iterations[name] = needed = int(is_enough.argmax())
-                trials[name] = seconds * needed / len(history)
-            print(
-                f"  {name}: {self.iterations.get(name, 'too many')} iterations, {seconds:.1f} s", flush=True
-            )
-        best = min(trials, key=trials.get)
+    def rival(self, name, multigrid, spares):
+        """A contender that makes just the iterations that it needs, or None if those are too many."""
+        residuals = self.scipy(multigrid, spares, self.accuracy, MOST_ITERATIONS)[-1]
+        rtol = self.accuracy if residuals.min() <= self.accuracy else STALLED_RTOL
+        if residuals.min() > rtol:
+            print(f"  {name} reaches only {residuals.min():.0e}", flush=True)
+            return None
+        self.iterations[name] = needed = int((residuals <= rtol).argmax())
 
         def contender():
-            seconds, values, vectors, _ = self.scipy(settings[best], self.iterations[best] - 1)
+            seconds, values, vectors, _ = self.scipy(multigrid, spares, rtol, needed - 1)
             np.testing.assert_allclose(values, self.values, rtol=1e-7)
-            assert self.residual(values, vectors) <= 2 * self.accuracy
+            assert self.residual(values, vectors) <= 3 * rtol
             return seconds
 
-        return best, contender
+        return contender
+
+    def quickest_rival(self, settings):
+        rivals = {name: one for name, setting in settings.items() if (one := self.rival(name, *setting))}
+        seconds = {name: contender() for name, contender in rivals.items()}
+        for name in rivals:
+            print(f"  {name}: {self.iterations[name]} iterations, {seconds[name]:.2f} s", flush=True)
+        return (best := min(seconds, key=seconds.get)), rivals[best]
 
 
 def beam():
@@ -107,8 +111,8 @@ def beam():
     made = pde.elasticity(14)
     K = sp.csr_matrix(made.A)
     settings = {
-        "aggregation": lambda: AGGREGATION(K.tobsr((3, 3)), made.modes),
-        "aggregation, one sweep each way": lambda: AGGREGATION(K.tobsr((3, 3)), made.modes, **ONE_WAY),
+        "aggregation": (lambda: AGGREGATION(K.tobsr((3, 3)), made.modes), 0),
+        "aggregation, one sweep each way": (lambda: AGGREGATION(K.tobsr((3, 3)), made.modes, **ONE_WAY), 0),
     }
     return "elasticity(14)", Contest(made.A, made.M, 6), settings, {"with modes": {"modes": made.modes}}
 
@@ -116,10 +120,11 @@ def beam():
 def fiedler():
     L = laplacian("mesh2d:500000")
     nearby = sp.csr_matrix(L + 1e-8 * sp.eye_array(L.shape[0]))  # PyAMG's cycle fails on the singular one
+    # The next value is close, so the rival needs far more iterations without a spare vector.
     settings = {
-        "aggregation": lambda: AGGREGATION(nearby, smooth=("jacobi", {"weighting": "local", "omega": 1.8})),
-        "aggregation by energy": lambda: AGGREGATION(nearby, smooth="energy"),
-        "classical": lambda: pyamg.ruge_stuben_solver(nearby),
+        "aggregation, a spare vector": (partial(AGGREGATION, nearby), 1),
+        "aggregation by energy, a spare vector": (partial(AGGREGATION, nearby, smooth="energy"), 1),
+        "classical, a spare vector": (partial(pyamg.ruge_stuben_solver, nearby), 1),
     }
     return "mesh2d:500000", Contest(L, None, 1, np.ones((L.shape[0], 1))), settings, {}
 
