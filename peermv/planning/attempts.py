@@ -1,6 +1,7 @@
 """A solve is a list of attempts, each of which goes on from the best x so far."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from peermv.links import LinkModel
 from peermv.preconditioners import preconditioner_named
@@ -24,6 +25,14 @@ class Attempt:
 
     def __str__(self) -> str:
         return f"{self.solver} with {self.preconditioner}".replace("with none", "without a preconditioner")
+
+
+class AttemptMade(NamedTuple):
+    """An attempt as a result lists it."""
+
+    name: str  # such as "cg with jacobi"
+    iterations: int
+    started: bool = True  # or else its preconditioner couldn't be built, or had no room
 
 
 DIRECT = Attempt("gmres", "lu")

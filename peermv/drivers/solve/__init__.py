@@ -22,6 +22,7 @@ from peermv.drivers.solve.plan import SolvePlan
 from peermv.errors import InputError, require_choice
 from peermv.kernels.cost import vector_seconds
 from peermv.linalg.vectors import as_block, as_columns
+from peermv.planning.attempts import AttemptMade
 from peermv.preconditioners import PRECONDITIONERS
 from peermv.scratch import Scratch
 from peermv.solvers import SOLVERS
@@ -46,6 +47,7 @@ class SolveResult:
     reason: str  # "converged", or why not
     seconds: float = 0.0
     recoveries: int = 0
+    attempts: tuple[AttemptMade, ...] = field(default=(), repr=False, kw_only=True)  # in their order
 
     def __bool__(self) -> bool:
         return self.converged
@@ -120,7 +122,14 @@ async def solve(
     if converged and solver == preconditioner == AUTO and runs.iterations:
         runner.history.worked = used
     return SolveResult(
-        x.reshape(b.shape), converged, runs.iterations, worst, used.solver, used.preconditioner, reason
+        x.reshape(b.shape),
+        converged,
+        runs.iterations,
+        worst,
+        used.solver,
+        used.preconditioner,
+        reason,
+        attempts=tuple(runs.attempts),
     )
 
 

@@ -12,6 +12,7 @@ from peermv.drivers.residuals import ResidualCheck
 from peermv.drivers.runner import Runner
 from peermv.kernels.cost import product_seconds, vector_seconds
 from peermv.linalg.vectors import as_block, as_columns
+from peermv.planning.attempts import Attempt, AttemptMade
 from peermv.preconditioners.descriptor import PreconditionerError, PreconditionerRoomError
 from peermv.solvers import IN_LOCKSTEP, solver_named
 from peermv.solvers.linear import LinearSpec
@@ -53,6 +54,7 @@ class GroupedRuns:
 
     def __init__(self, runner: Runner) -> None:
         self.iterations = 0  # of all columns
+        self.attempts: list[AttemptMade] = []
         self.keep_x: Callable[[dict[ResidualCheck, Array]], None] | None = None
         self._runner, self._summary = runner, runner.summary
         self._widths: dict[Hashable, int] = {}  # that may still fit, for each kind of run
@@ -88,10 +90,21 @@ class GroupedRuns:
                 if len(group) == 1 or not isinstance(error, NoRoomError | PreconditionerRoomError):
                     for one in waiting:
                         one.error = error
+                    self._note(first, started=False)
                     return
+            else:
+                self._note(first, started=True)
             if group[0].result is None:
                 self._widths[kind] = -(-len(group) // 2)
             waiting = [one for one in waiting if one.result is None]
+
+    def _note(self, wanted: _Wanted, *, started: bool) -> None:
+        """Runs in a row of one solver and preconditioner are one attempt."""
+        name = str(Attempt(wanted.order.solver, wanted.spec.preconditioner))
+        if self.attempts and self.attempts[-1].name == name:
+            started |= self.attempts.pop().started
+        made = self.iterations - sum(attempt.iterations for attempt in self.attempts)
+        self.attempts.append(AttemptMade(name, made, started))
 
     async def _run_alone(self, wanted: _Wanted) -> None:
         order, keep_x = wanted.order, self.keep_x
