@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from peermv.cli.guard import Reads, Use, Writes, refuse_overwriting
-from peermv.cli.options import Json
+from peermv.cli.options import FigureKeys, Json
 from peermv.cli.output import format_table, print_json, say, show
 from peermv.errors import InputError, JobError
 
@@ -35,6 +35,7 @@ def experiment(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
     ] = None,
+    figure: FigureKeys = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the settings and estimate the time.")
     ] = False,
@@ -53,9 +54,8 @@ def experiment(
     if out is None and not dry_run:
         raise InputError("Name a folder for the results: --out DIR.")
     is_paper = source.lower() == "paper"
-    plan = Experiment(
-        paper_study(assignments or []) if is_paper else read_study(Path(source), assignments or [])
-    )
+    changes = assignments or [], figure or []
+    plan = Experiment(paper_study(*changes) if is_paper else read_study(Path(source), *changes))
     cells = len(plan.tasks)
     if dry_run or out is None:
         estimate_s = total_estimate_s(plan.tasks)

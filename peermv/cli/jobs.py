@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from peermv.cli.guard import Reads, Writes, named_files
-from peermv.cli.options import JobFlags, Matrix, with_job_options
+from peermv.cli.options import FigureKeys, JobFlags, Matrix, with_job_options
 from peermv.cli.output import say
 from peermv.cli.same_file import is_same_file
 from peermv.errors import InputError, require_choice
@@ -92,6 +92,7 @@ def solve(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the convergence: .png, .pdf or .svg."), Writes()
     ] = None,
+    figure: FigureKeys = None,
 ) -> None:
     """Solve A x = b.
 
@@ -116,9 +117,12 @@ def solve(
         check_vector_path(checkpoint)
         if x0 and not checkpoint.exists() and any(is_same_file(checkpoint, one) for one in named_files(x0)):
             x0 = None  # so that one command serves for every restart
-    if plot:
+    if plot or figure:
         from peermv.experiments.convergence_figure import check_figure_path, draw_convergence
+        from peermv.experiments.style import plot_style
 
+        style = plot_style(figure, has_plot=plot is not None)
+    if plot:
         check_figure_path(plot)
     wants_carried = b in (CARRIED, matrix)
     A, carried = running.read_problem(matrix, job, x0, modes, None if wants_carried else b, rhs=wants_carried)
@@ -157,10 +161,9 @@ def solve(
         running.finish(D, job, result.x, {})
     finally:
         if plot:
-            title = f"{Path(matrix).name}: {result.solver}, preconditioner {result.preconditioner}"
-            steps, residuals = [step for step, _ in history], [residual for _, residual in history]
+            title, recoveries = f"Convergence on {Path(matrix).name}", D.report()["recovered_at"]
             draw_convergence(
-                plot, steps, residuals, title=title, rtol=rtol, recoveries=D.report()["recovered_at"]
+                plot, history, result.attempts, title=title, rtol=rtol, recoveries=recoveries, style=style
             )
 
 

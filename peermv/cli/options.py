@@ -20,6 +20,15 @@ Matrix: TypeAlias = Annotated[
     ),
     Reads(),
 ]
+FigureKeys: TypeAlias = Annotated[
+    list[str] | None,
+    Option(
+        "--figure",
+        metavar="KEY=VALUE",
+        help="Shape the picture, like size=9x6cm or title=false. Other keys are font_size, dpi, x_label, "
+        "x_scale and x_limits, and the same for y. May be repeated.",
+    ),
+]
 Base: TypeAlias = Annotated[
     int | None,
     Option(

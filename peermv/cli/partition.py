@@ -9,7 +9,7 @@ import typer
 
 from peermv.choices import METHODS, SPEED_AWARE, WHOLE_METHODS
 from peermv.cli.guard import Reads, Writes, method_files, network_files
-from peermv.cli.options import Base, Json, Matrix, fragment_count
+from peermv.cli.options import Base, FigureKeys, Json, Matrix, fragment_count
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, say
 from peermv.errors import InputError
 
@@ -82,6 +82,7 @@ def partition(
         typer.Option(metavar="FILE", help="Draw the pattern, the loads and the traffic: .png, .pdf or .svg."),
         Writes(),
     ] = None,
+    figure: FigureKeys = None,
     base: Base = None,
     as_json: Json = False,
 ) -> None:
@@ -91,6 +92,7 @@ def partition(
     """
     from peermv.experiments.drawing import check_figure_path
     from peermv.experiments.partition_figure import draw_partitions
+    from peermv.experiments.style import plot_style
     from peermv.links import LOCAL, parse_network
     from peermv.machine import usable_cores
     from peermv.matrices import check_vector_path, open_rows, write_vectors
@@ -107,6 +109,7 @@ def partition(
         if len(methods) > 1:
             raise InputError("--out holds the owners of one method. Name one with --method, not all.")
         check_vector_path(out)
+    style = plot_style(figure, has_plot=plot is not None)
     if plot:
         check_figure_path(plot)
     with progress_bar(f"Reading {matrix}") as progress:
@@ -146,7 +149,7 @@ def partition(
     if out:
         write_vectors(out, partitions[0].owner)
     if plot:
-        draw_partitions(partitions, f"{Path(matrix).name}, K = {count:,}", plot)
+        draw_partitions(partitions, f"{Path(matrix).name}, K = {count:,}", plot, style)
     if as_json:
         print_json(reports)
     else:

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from peermv.errors import InputError
+from peermv.experiments.axis_units import Reading, read_axis
 from peermv.experiments.cells import AXIS_KEYS, Level
+from peermv.experiments.inputs import Input
 from peermv.experiments.measures import MEASURES
 from peermv.experiments.settings import FigureSettings
 from peermv.links.toml_file import unknown_name
@@ -15,6 +17,7 @@ MOST_PAGES = 12  # of one chart
 MOST_MEASURES = 6
 MOST_LINES = 30
 MOST_DEFAULT_LINES = 12
+LEGEND_PLACES = ("right", "below", "none")
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,19 @@ class Chart:
 
     title: str
     x: str  # an axis or a measure
-    x_label: str
     measures: tuple[str, ...]
     series: str | None
     panel_axes: tuple[str, ...]
     pages: tuple[tuple[tuple[Level, ...], ...], ...]  # each page's panels, as levels of `panel_axes`
     panels_left_out: int
+    readings: Mapping[str, Reading]  # by axis
+    style: FigureSettings
 
 
 def plan_chart(
     asked: FigureSettings,
     levels: Mapping[str, Sequence[Level]],
+    inputs: Mapping[str, Mapping[str, Input]],
     measures: Sequence[str],
     headline: Sequence[str],
 ) -> Chart:
@@ -69,13 +74,27 @@ def plan_chart(
     panels = itertools.product(*(levels[axis] for axis in panel_axes))
     per_page = 6 if len(shown) == 1 else 3
     pages = tuple(filter(None, (tuple(itertools.islice(panels, per_page)) for _ in range(MOST_PAGES))))
-    x_label = asked.x_label or (MEASURES[x].label if x in MEASURES else x.capitalize())
-    title = asked.title or (
-        f"{MEASURES[shown[0]].label if len(shown) == 1 else 'Results'}, by {x_label.lower()}"
-        + (f" and {series}" if series else "")
+    readings = {axis: read_axis(axis, levels[axis], inputs.get(axis, {})) for axis in axes}
+    _check_style(asked, x, readings.get(x), shown)
+    x_name = asked.x_label or (MEASURES[x].label if x in MEASURES else readings[x].name).lower()
+    title = (asked.title if isinstance(asked.title, str) else "") or (
+        f"{MEASURES[shown[0]].label if len(shown) == 1 else 'Results'}, by {x_name}"
+        + (f" and {readings[series].name.lower()}" if series else "")
     )
     left_out = math.prod(len(levels[axis]) for axis in panel_axes) - sum(map(len, pages))
-    return Chart(title, x, x_label, shown, series, panel_axes, pages, left_out)
+    return Chart(title, x, shown, series, panel_axes, pages, left_out, readings, asked)
+
+
+def _check_style(asked: FigureSettings, x: str, reading: Reading | None, measures: Sequence[str]) -> None:
+    x_unit = "number" if reading else MEASURES[x].unit
+    asked.check(x_unit, [MEASURES[name].unit for name in measures])
+    if asked.legend is not None and asked.legend not in LEGEND_PLACES:
+        raise unknown_name("value", asked.legend, LEGEND_PLACES, " for 'legend'")
+    scale = asked.axis("x", x_unit).scale
+    if reading and not reading.numbers and (scale != "auto" or asked.x_limits):
+        raise InputError(f"The keys 'x_scale' and 'x_limits' need numbers, and the {x!r} axis has names.")
+    if reading and scale == "log" and (least := min(reading.numbers.values())) <= 0:
+        raise InputError(f"The key 'x_scale' is log, which has no place for the {x} {least:g}. Use linear.")
 
 
 def _spell(key: str, name: str, choices: Sequence[str]) -> str:

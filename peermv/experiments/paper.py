@@ -8,7 +8,7 @@ import msgspec
 
 from peermv.choices import METHODS, PAPER_METHODS
 from peermv.experiments.findings import judge_paper
-from peermv.experiments.settings import Count, FigureSettings, Seed, Settings, Words, override
+from peermv.experiments.settings import Count, FigureSettings, Seed, Settings, Words, override, with_style
 from peermv.experiments.study import Study
 from peermv.experiments.sweep import build_sweep
 
@@ -27,7 +27,7 @@ class PaperSettings(msgspec.Struct):
     time_limit: str | float = "24h"
 
 
-def paper_study(assignments: Sequence[str] = ()) -> Study:
+def paper_study(assignments: Sequence[str] = (), style: Sequence[str] = ()) -> Study:
     chosen = override(PaperSettings(), assignments)
     others = [chosen.methods] if isinstance(chosen.methods, str) else chosen.methods
     methods = list(dict.fromkeys([*PAPER_METHODS, *others]))
@@ -38,7 +38,7 @@ def paper_study(assignments: Sequence[str] = ()) -> Study:
         "Figures 1 to 4 repeat its experiments, with other methods beside them (solid lines). The rest "
         "measure what it only states or leaves out: density, band width, traffic and time.",
         [
-            build_sweep(settings, Path.cwd())
+            build_sweep(with_style(settings, style), Path.cwd())
             for settings in (*_balance_sweeps(chosen, methods), *_traffic_sweeps(chosen, methods))
         ],
         lambda results: judge_paper(results[:4], results[4:6], results[-1]),
@@ -63,7 +63,9 @@ def _balance_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
             peers=counts if by_count else usual,
             seeds=chosen.seeds,
             methods=methods,
-            figure=FigureSettings("peers" if by_count else "matrix", "rimf", "method", title, x_label),
+            figure=FigureSettings(
+                "peers" if by_count else "matrix", "rimf", "method", title=title, x_label=x_label
+            ),
         )
 
     return [
@@ -87,12 +89,12 @@ def _balance_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
         ),
         sweep(
             "Imbalance against density: random",
-            "Density, %",
+            "Density (%)",
             {str(percent): f"random:{rows},density={percent / 100}" for percent in (1, 4, 13, 25)},
         ),
         sweep(
             "Imbalance against half-bandwidth: banded",
-            "Half-bandwidth",
+            "Half-bandwidth (columns)",
             {str(width): f"banded:{rows},hbw={width}" for width in (25, 100, 400, 1000)},
         ),
     ]
@@ -118,7 +120,9 @@ def _traffic_sweeps(chosen: PaperSettings, methods: list[str]) -> list[Settings]
             description=description,
             time_limit=chosen.time_limit,
             seeds=min(seeds, TRAFFIC_SEEDS) if isinstance(seeds, int) else seeds[:TRAFFIC_SEEDS],
-            figure=FigureSettings(x, y, series, title, "Peers, one fragment each" if x == "peers" else None),
+            figure=FigureSettings(
+                x, y, series, title=title, x_label="Peers, one fragment each" if x == "peers" else None
+            ),
             **keys,
         )
 

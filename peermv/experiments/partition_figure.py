@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from peermv.arrays import GOLDEN_RATIO, Array, Csr, Selection, ids_of
-from peermv.experiments.drawing import COLOURS, new_figure, plain, save_figure
+from peermv.experiments.drawing import COLOURS, letters_in, new_figure, plain, save_figure, styled
+from peermv.experiments.scales import plain_axis
+from peermv.experiments.style import FigureStyle
 from peermv.partitioning import Partition
 
 if TYPE_CHECKING:
@@ -19,22 +21,31 @@ if TYPE_CHECKING:
 MOST_CELLS = 320
 
 
-def draw_partitions(partitions: Sequence[Partition], title: str, path: Path) -> None:
-    """Draw three panels for each partition, and save them as the suffix of `path` says."""
+def draw_partitions(
+    partitions: Sequence[Partition], title: str, path: Path, style: FigureStyle | None = None
+) -> None:
+    """Draw three panels for each partition. What `style` says of axes is for the loads."""
     from matplotlib.ticker import MaxNLocator
 
-    figure = new_figure(13, 0.4 + 4.2 * len(partitions))
-    figure.suptitle(plain(title, 120), fontsize="x-large")
-    for partition, panels in zip(partitions, figure.subplots(len(partitions), 3, squeeze=False), strict=True):
-        colours = _fragment_colours(partition.count)
-        _draw_pattern(panels[0], partition, colours)
-        _draw_loads(panels[1], partition, colours)
-        _draw_traffic(panels[2], partition)
-        for panel in panels:
-            for axis in (panel.xaxis, panel.yaxis):
-                axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10]))
-                axis.set_major_formatter("{x:,.0f}")
-    save_figure(figure, path)
+    style = style or FigureStyle()
+    with styled(style):
+        figure = new_figure(style, (13, 0.4 + 4.2 * len(partitions)), title)
+        letters = letters_in(figure.get_figwidth() / 3 - 0.4, style.points)
+        rows = figure.subplots(len(partitions), 3, squeeze=False)
+        for partition, panels in zip(partitions, rows, strict=True):
+            colours = _fragment_colours(partition.count)
+            _draw_pattern(panels[0], partition, colours)
+            _draw_loads(panels[1], partition, colours, style)
+            _draw_traffic(panels[2], partition)
+            for panel in panels:
+                panel.set_title(plain(panel.get_title(), letters))
+                for axis in (axis for axis in (panel.xaxis, panel.yaxis) if axis.get_scale() == "linear"):
+                    most = min(5, max(2, letters // 9))
+                    axis.set_major_locator(
+                        MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 2.5, 5, 10])
+                    )
+                    axis.set_major_formatter("{x:,.0f}")
+        save_figure(figure, path)
 
 
 def _fragment_colours(count: int) -> Array:
@@ -72,11 +83,10 @@ def _draw_pattern(panel: "Axes", partition: Partition, colours: Array) -> None:
     panel.imshow(
         image, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), aspect="auto", interpolation="nearest"
     )
-    name = f"{partition.method}: entries by fragment"
-    panel.set(title=plain(name, 45), xlabel="column", ylabel="row")
+    panel.set(title=f"{partition.method}: entries by fragment", xlabel="column", ylabel="row")
 
 
-def _draw_loads(panel: "Axes", partition: Partition, colours: Array) -> None:
+def _draw_loads(panel: "Axes", partition: Partition, colours: Array, style: FigureStyle) -> None:
     from matplotlib.collections import PolyCollection
 
     # One collection, because thousands of separate bars take seconds to draw.
@@ -87,14 +97,11 @@ def _draw_loads(panel: "Axes", partition: Partition, colours: Array) -> None:
     panel.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0, antialiaseds=False))
     bound = partition.lower_bound
     panel.axhline(bound, color="black", linestyle="--", linewidth=1, label=f"lower bound on ML: {bound:,}")
-    panel.legend(loc="upper right", frameon=False)
-    panel.set(
-        title=f"ML {partition.max_load:,}, AIMF {partition.aimf:,}, RIMF {partition.rimf:.4g}",
-        xlabel="fragment",
-        ylabel="load (stored entries)",
-        xlim=(-0.6, partition.count - 0.4),
-        ylim=(0, 1.15 * max(partition.max_load, 1)),
-    )
+    panel.legend(loc="upper right", frameon=False, fontsize="small")
+    panel.set_title(f"ML {partition.max_load:,}, AIMF {partition.aimf:,}, RIMF {partition.rimf:.4g}")
+    end, top = partition.count - 0.4, max(partition.max_load, 1)
+    plain_axis(panel, "x", style.axis("x"), "fragment", (-0.6, end), (0.1, end))
+    plain_axis(panel, "y", style.axis("y"), "load (stored entries)", (0, 1.2 * top), (0.5, 2 * top**1.2))
 
 
 def _draw_traffic(panel: "Axes", partition: Partition) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from peermv.experiments.cells import FAILED, OK, CellRun, Level, group_runs
 from peermv.experiments.charts import Chart
-from peermv.experiments.drawing import render
+from peermv.experiments.drawing import SUFFIXES, render, styled
 from peermv.experiments.figures import draw_page
 from peermv.experiments.measures import MEASURES, METHOD_IDEAS
 from peermv.experiments.settings import Settings
@@ -23,7 +23,6 @@ from peermv.experiments.sweep import HEADLINE_MEASURES, Sweep
 from peermv.experiments.tables import Result, results_csv, summary_csv
 
 REPORT, RESULTS, SUMMARY = "report.html", "results.csv", "summary.csv"
-FIGURE_SUFFIXES = (".png", ".pdf")
 MOST_TABLE_ROWS = 500
 MOST_REASONS = 10
 
@@ -51,7 +50,7 @@ class SummaryTable(NamedTuple):
 
 
 def file_names(study: Study) -> list[str]:
-    return [REPORT, RESULTS, SUMMARY, *(page.file_name(s) for page in _pages(study) for s in FIGURE_SUFFIXES)]
+    return [REPORT, RESULTS, SUMMARY, *(page.file_name(s) for page in _pages(study) for s in SUFFIXES)]
 
 
 def build_files(
@@ -62,11 +61,12 @@ def build_files(
     for result in results:
         pictures = []
         for page in (page for page in _pages(study) if page.sweep is result.sweep):
-            figure = draw_page(page.sweep, page.chart, page.panels, result.runs)
-            for suffix in FIGURE_SUFFIXES:
-                buffer = io.BytesIO()
-                render(figure, buffer, suffix)
-                files[page.file_name(suffix)] = buffer.getvalue()
+            with styled(page.chart.style):
+                figure = draw_page(page.sweep, page.chart, page.panels, result.runs)
+                for suffix in SUFFIXES:
+                    buffer = io.BytesIO()
+                    render(figure, buffer, suffix)
+                    files[page.file_name(suffix)] = buffer.getvalue()
             pictures.append((page, base64.b64encode(files[page.file_name(".png")]).decode()))
         sections.append(
             {

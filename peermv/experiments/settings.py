@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from peermv.errors import InputError
+from peermv.experiments.style import FigureStyle, restyled
 from peermv.links.toml_file import convert_table
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
@@ -20,14 +21,15 @@ Time = str | int | float  # a bare number is seconds
 Times = Time | list[Time] | dict[str, Time]
 
 
-class FigureSettings(msgspec.Struct):
+class FigureSettings(FigureStyle):
     """A figure's keys in an experiment's file."""
 
     x: str | None = None
     y: Words | None = None
     series: str | None = None
-    title: str | None = None
-    x_label: str | None = None
+    caption: bool | None = None
+    legend: str | None = None
+    legend_title: str | None = None
 
 
 class Settings(msgspec.Struct, omit_defaults=True):
@@ -72,6 +74,17 @@ class Settings(msgspec.Struct, omit_defaults=True):
     parameters: dict[str, Any] | None = None
 
     figure: FigureSettings | list[FigureSettings] = []
+
+    @property
+    def figures(self) -> list[FigureSettings]:
+        listed = self.figure if isinstance(self.figure, list) else [self.figure]
+        return listed or [FigureSettings(title=self.title or None)]
+
+
+def with_style(settings: Settings, assignments: Sequence[str]) -> Settings:
+    """The settings with each KEY=VALUE of `--figure` applied to every figure."""
+    figures = [restyled(figure, assignments) for figure in settings.figures]
+    return msgspec.structs.replace(settings, figure=figures) if assignments else settings
 
 
 def override(settings: Shape, assignments: Sequence[str]) -> Shape:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from peermv.errors import InputError
-from peermv.experiments.settings import Settings, override
+from peermv.experiments.settings import Settings, override, with_style
 from peermv.experiments.sweep import Sweep, build_sweep
 from peermv.experiments.tables import Result
 from peermv.links.toml_file import read_toml
@@ -31,7 +31,7 @@ class Study:
     judge: Callable[[Sequence[Result]], list[Finding]] = lambda _: []
 
 
-def read_study(path: Path, assignments: Sequence[str] = ()) -> Study:
+def read_study(path: Path, assignments: Sequence[str] = (), style: Sequence[str] = ()) -> Study:
     if not path.exists():
         disguised = path.with_name(f"{path.name}.txt")
         hint = (
@@ -40,7 +40,7 @@ def read_study(path: Path, assignments: Sequence[str] = ()) -> Study:
             else "Name a TOML file, or paper."
         )
         raise InputError(f"{path} doesn't exist. {hint}")
-    settings = override(read_toml(path, Settings), assignments)
+    settings = with_style(override(read_toml(path, Settings), assignments), style)
     try:
         sweep = build_sweep(settings, path.absolute().parent)
     except InputError as error:

@@ -16,7 +16,7 @@ from peermv.experiments.charts import Chart, plan_chart
 from peermv.experiments.inputs import Input
 from peermv.experiments.measures import BYTE_MEASURES
 from peermv.experiments.own_solver import APPLIES_AT, WHY_NOT, OwnSolver
-from peermv.experiments.settings import FigureSettings, Named, Settings, Time
+from peermv.experiments.settings import Named, Settings, Time
 from peermv.links import parse_seconds
 from peermv.links.toml_file import unknown_name
 from peermv.preconditioners import PRECONDITIONERS
@@ -182,11 +182,10 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
     _check_combinations(job, levels, found, options)
 
     measures = [name for name in JOBS[job].measures if _is_measured(name, levels, options)]
-    figures = settings.figure if isinstance(settings.figure, list) else [settings.figure]
     with blaming("figure"):
         charts = [
-            plan_chart(asked, levels, measures, measures[:HEADLINE_MEASURES])
-            for asked in figures or [FigureSettings(title=settings.title)]
+            plan_chart(asked, levels, found, measures, measures[:HEADLINE_MEASURES])
+            for asked in settings.figures
         ]
     time_limit_s = parse_seconds(settings.time_limit, "'time_limit'")
     return Sweep(settings, job, levels, found, options, measures, charts, time_limit_s)

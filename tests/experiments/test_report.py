@@ -13,6 +13,7 @@ from peermv.experiments.convergence_figure import check_figure_path, draw_conver
 from peermv.experiments.figures import draw_page
 from peermv.experiments.study import read_study
 from peermv.experiments.tables import Result, results_csv
+from peermv.planning.attempts import AttemptMade
 
 ODD_NAMES = ["=1+1", "<script>alert(1)</script>", r"$\frac{$ _x", "_first;@SUM(A1)", "行列"]
 
@@ -103,8 +104,8 @@ def test_whatever_would_mislead_is_said_on_the_figure_and_in_the_csv(lab):
 
 @pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.PDF", b"%PDF"), ("a.svg", b"<?xml")])
 def test_convergence_is_drawn_in_the_format_of_its_suffix(tmp_path, name, start):
-    residuals = [1, np.nan, 1e-3, np.inf, 0]
-    draw_convergence(tmp_path / name, range(5), residuals, title=ODD_NAMES[2], rtol=1e-8, recoveries=[2])
+    steps, attempts = list(enumerate([1, np.nan, 1e-3, np.inf, 0], 1)), [AttemptMade("cg", 5)]
+    draw_convergence(tmp_path / name, steps, attempts, title=ODD_NAMES[2], rtol=1e-8, recoveries=[2])
     assert (tmp_path / name).read_bytes().startswith(start)
 
 
