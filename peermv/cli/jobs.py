@@ -3,7 +3,7 @@
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -83,7 +83,9 @@ def solve(
     preconditioner: Annotated[str, Option(metavar="P", help=_one_of(PRECONDITIONERS))] = "auto",
     modes: Modes = None,
     rtol: Rtol = 1e-8,
+    atol: Annotated[float, Option(min=0, metavar="T", help="Stop at this norm of the residual, too.")] = 0.0,
     maxiter: Maxiter = None,
+    transpose: Annotated[bool, Option("--transpose", help="Solve with the transpose of A.")] = False,
     checkpoint: Annotated[
         Path | None,
         Option(metavar="FILE", help="Keep the current x here, and resume from it."),
@@ -102,7 +104,9 @@ def solve(
     from peermv.cli.detaching import detach
     from peermv.drivers.arguments import RowSums, require_square
     from peermv.drivers.checkpoint_file import CheckpointFile, mention_foreign_start
+    from peermv.drivers.solve.flipping import row_sums
     from peermv.matrices import check_vector_path, open_vectors
+    from peermv.matrices.flipped_rows import Flip
     from peermv.matrices.summary import MatrixSummary
     from peermv.planning import expected_products
 
@@ -132,27 +136,27 @@ def solve(
     rhs = carried if wants_carried or b is None else open_vectors(b, rows=rows)
     is_left_to_peers = rhs is None and not A.fits_whole
     if rhs is None and (checkpoint or x0 or not is_left_to_peers):
-        rhs = MatrixSummary(A).product(A.scratch.full(rows, 1.0))
-    kept = None if checkpoint is None else CheckpointFile(checkpoint, A, rhs, in_program=False)
+        rhs = row_sums(MatrixSummary(A), transpose)
+    flip = Flip(transpose)
+    kept = None if checkpoint is None else CheckpointFile(checkpoint, A, rhs, in_program=False, flip=flip)
     start = None if x0 is None else open_vectors(x0, rows=rows)
     if x0 is not None and rhs is not None:
-        mention_foreign_start(x0, A, rhs)
+        mention_foreign_start(x0, A, rhs, flip)
     near_null = None if modes is None else open_vectors(modes, rows=rows)
     history: list[tuple[int, float]] = []
     products = min(expected_products(A, "solve"), maxiter or 2**62) * (1 if rhs is None else rhs.size // rows)
     given = RowSums() if is_left_to_peers else rhs
+    arguments: dict[str, Any] = {"solver": solver, "preconditioner": preconditioner, "maxiter": maxiter}
+    arguments |= {"rtol": rtol, "atol": atol, "x0": start, "modes": near_null, "transpose": transpose}
     if job.detach:
-        arguments = {"solver": solver, "preconditioner": preconditioner, "rtol": rtol, "maxiter": maxiter}
-        detach(job, "solve", A, products, b=given, x0=start, modes=near_null, **arguments)
+        detach(job, "solve", A, products, b=given, **arguments)
         return
     with (
         running.distributed(A, job, products, solving=True, preconditioner=preconditioner) as D,
         running.live_progress(D, history if plot else None) as on_step,
     ):
         try:
-            result = D.solve(
-                given, solver, preconditioner, rtol, maxiter, start, on_step, checkpoint=kept, modes=near_null
-            )
+            result = D.solve(given, callback=on_step, checkpoint=kept, **arguments)
         except KeyboardInterrupt:
             if checkpoint and checkpoint.exists():
                 say(f"Interrupted. To go on from {checkpoint}, run this again with no other --x0.")
