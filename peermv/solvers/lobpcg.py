@@ -28,8 +28,8 @@ from peermv.linalg.vectors import random_vector, zero_vectors
 from peermv.preconditioners import preconditioner_named
 from peermv.preconditioners.descriptor import Form, Preconditioner
 from peermv.solvers.descriptor import SolverDescriptor, Tolerance, Workspace
-from peermv.solvers.eigen_residuals import length, row_scales
-from peermv.solvers.monitor import CONVERGED, MAXITER, NOT_FINITE, Monitor
+from peermv.solvers.eigen_residuals import RELATIVE_ROUNDING, length, row_scales
+from peermv.solvers.monitor import CONVERGED, MAXITER, NOT_FINITE, STAGNATION, Monitor
 from peermv.solvers.ritz import MAX_EIGENPAIRS, VALUES, VECTORS, EigenSpec, merits, ranked, rayleigh_ritz
 from peermv.solvers.state import Lazy, State
 
@@ -38,8 +38,9 @@ _SYMMETRIZE_ITERATIONS = 15
 _REFRESH_FALL = 30  # a vector whose weight fell by this factor still has the rounding errors of before
 _BEARABLE_SKEW = 1e-3  # of a value
 _SETTLED = 0.03  # of a spare value's distance from the wanted ones: what it may still be expected to move
-_SHIFT = 1e-12  # of the diagonal; a pseudo-inverse would leave the null vectors unfound
+_SHIFT = 1e-10  # of the diagonal; a pseudo-inverse would leave the null vectors unfound
 _LEAST_NOVELTY = 1e-3  # of a step's square, outside X and P; with less, SᴴAS is too inexact
+_NULL_PATIENCE = 40  # iterations without progress, for a block that holds only null vectors
 _CHUNK_BYTES = 2**19
 
 
@@ -289,6 +290,10 @@ class _Block(Monitor):
             deciding = np.union1d(deciding, self._unsettled(order[spec.count - 1]))
         self._earlier_values = self._values
         self.judge(float(residuals[deciding].max()))
+        is_stalled = self._orthogonalizes and self.iteration - self._milestone_iteration > _NULL_PATIENCE
+        if is_stalled and (np.abs(self._values) <= RELATIVE_ROUNDING * weights**2).all():
+            # Null vectors beyond the block, which the preconditioner makes out of rounding, drown the steps.
+            self.state.ending = self.state.ending or STAGNATION
 
     def _unsettled(self, last: int) -> Array:
         """The vectors whose values could yet pass the last wanted one.
