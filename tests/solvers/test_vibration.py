@@ -76,6 +76,12 @@ async def test_multigrid_finds_each_component_of_a_graph(preconditioner):
     assert_modes(await find(L, None, maxiter=60), L, sp.eye_array(L.shape[0]), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("preconditioner", ["amg", "block"], indirect=True)
+async def test_more_null_vectors_than_the_block_holds(preconditioner):
+    L = sp.block_diag([graph_laplacian(side) for side in range(2, 18)], "csr")
+    assert_modes(await find(L, None, 2, maxiter=600), L, sp.eye_array(L.shape[0]), np.zeros(2), atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("preconditioner", "delays"), [("block", 3), ("schwarz", 5)], indirect=["preconditioner"]
 )
