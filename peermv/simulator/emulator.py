@@ -21,10 +21,10 @@ from peermv.protocol.crossings import Crossed, Crossing
 from peermv.protocol.world import Compute, Lane, Waybill
 from peermv.simulator.alarm import Alarm
 from peermv.simulator.flows import Flow, Flows, Link
-from peermv.simulator.routes import Routes
 from peermv.simulator.site_gate import GateQueue, SiteGate
 from peermv.simulator.slowed import SlowedCompute
 from peermv.simulator.tcp_sender import TcpSender, drawn_set_up_s, unhindered_bytes
+from peermv.simulator.topology import Topology
 from peermv.simulator.wire import jittered_s, wire_bytes
 
 _REMEMBERED_GAPS = 4096
@@ -88,7 +88,7 @@ class EmulatedLink:
         self._network, self._host, self._clock = network, host, loop.time
         self._rng = random.Random(host)
         self._timers = Alarm(loop) if timers is None else timers
-        self._routes = Routes(network)
+        self._topology = Topology(network)
         self._downlink = Link(network.host(host).downlink_bytes_per_s)
         self._connected = {host}
         self._dials: dict[int, list[Callable[[], None]]] = {}  # what waits for each new connection
@@ -169,8 +169,8 @@ class EmulatedLink:
             *(network.round_trip_s(*ends), network.bytes_per_s(*ends), network.loss),
             *(self._rng, self._call_after_slack, self._propagate),
         )
-        flow = _OutgoingFlow(self._routes.between(*ends), network.latency_s(*ends), sender)
-        if self._routes.of_sites(*ends):
+        flow = _OutgoingFlow(self._topology.between(*ends), network.latency_s(*ends), sender)
+        if self._topology.of_sites(*ends):
             flow.at_gate = GateQueue(self._through_tcp)
         self._outgoing[host, lane] = flow
         return flow

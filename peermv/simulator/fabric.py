@@ -11,8 +11,8 @@ from typing import Any
 from peermv.links import LinkModel
 from peermv.simulator.flows import Flow, Flows, Link
 from peermv.simulator.loop import VirtualLoop
-from peermv.simulator.routes import Routes
 from peermv.simulator.tcp_sender import TcpSender, acknowledgement_bytes, drawn_set_up_s, unhindered_bytes
+from peermv.simulator.topology import Topology
 from peermv.simulator.wire import jittered_s
 
 _ACKNOWLEDGEMENTS = -1  # a lane for TCP's own, which only take their share of the links
@@ -65,7 +65,7 @@ class Fabric:
         self._flows = Flows(loop.time, self.call_at, self._propagate)
         # Nobody learns that a packet has left before it arrives, except a `TcpSender` that awaits a timeout.
         self._flows.slack_s = 0.0 if network.loss else math.inf  # each path lowers it to its least latency
-        self._routes = Routes(network)
+        self._topology = Topology(network)
         self._unhindered_bytes = unhindered_bytes(network.loss)
         self._dials: dict[tuple[int, int], _Dial] = {}
         self._paths: dict[tuple[int, int], dict[int, _Path]] = {}
@@ -152,7 +152,7 @@ class Fabric:
     def _path(self, source: int, destination: int, lane: int) -> _Path:
         lanes = self._paths.setdefault((source, destination), {})
         if lane not in lanes:
-            links = self._routes.between(source, destination)
+            links = self._topology.between(source, destination)
             latency_s = self.network.latency_s(source, destination)
             lanes[lane] = _Path(source, destination, links, latency_s)
             self._flows.slack_s = min(self._flows.slack_s, max(0.0, latency_s - self.network.jitter_s))

@@ -12,7 +12,7 @@ from typing import Any
 from peermv.links import LinkModel
 from peermv.protocol.crossings import Crossed, Crossing
 from peermv.simulator.flows import Flow, Flows
-from peermv.simulator.routes import Routes
+from peermv.simulator.topology import Topology
 
 _Passage = tuple[Crossing, float, Callable[[Crossed], None]]
 
@@ -26,14 +26,14 @@ class SiteGate:
         clock: Callable[[], float],
         call_at: Callable[[float, Callable[[], None]], object],
     ) -> None:
-        self._routes, self._clock, self._call_at = Routes(network), clock, call_at
+        self._topology, self._clock, self._call_at = Topology(network), clock, call_at
         self._flows = Flows(clock, call_at, self._on_passed)
         self._lanes: dict[tuple[int, int, int], Flow] = {}
 
     def admit(self, source: int, crossing: Crossing, answer: Callable[[Crossed], None]) -> None:
         key = source, crossing.destination, crossing.lane
         if key not in self._lanes:
-            self._lanes[key] = Flow(*self._routes.between(source, crossing.destination))
+            self._lanes[key] = Flow(*self._topology.between(source, crossing.destination))
         self._flows.add(self._lanes[key], crossing.size_bytes, (crossing, self._clock(), answer))
 
     def _on_passed(self, passed_s: float, passage: _Passage) -> None:

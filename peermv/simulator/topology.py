@@ -4,7 +4,7 @@ from peermv.links import LinkModel
 from peermv.simulator.flows import Link
 
 
-class Routes:
+class Topology:
     """Makes each link of a network once, when a route first needs it."""
 
     def __init__(self, network: LinkModel) -> None:
