@@ -1,20 +1,18 @@
 """One matrix on the peers, from its plan to its last call."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
-from peermv.checks import is_auto
 from peermv.coordinator.admission import Admission
 from peermv.coordinator.call_progress import CallProgress, OnStep
-from peermv.coordinator.decomposition import Decomposition
+from peermv.coordinator.cutter import Cutter
 from peermv.coordinator.deployment import Deployment
 from peermv.coordinator.job_metrics import CallCosts, CountingChannel, JobMetrics
 from peermv.coordinator.options import JobOptions, Setting, Site
-from peermv.coordinator.planner import Planner
 from peermv.coordinator.rebalancing import Rebalancer
+from peermv.coordinator.report import call_report
 from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, RunOrder
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
@@ -22,14 +20,12 @@ from peermv.coordinator.survey import Survey
 from peermv.coordinator.suspicion import PROBES_A_SECOND
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
-from peermv.errors import InputError, JobCancelledError, JobError, ShortageError
-from peermv.kernels.cost import product_seconds, vector_seconds
-from peermv.links import LinkModel, format_bytes, format_seconds
+from peermv.errors import InputError, JobCancelledError, JobError
+from peermv.kernels.cost import vector_seconds
+from peermv.links import LinkModel
 from peermv.matrices.row_source import RowSource
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
-from peermv.planning import Plan
-from peermv.planning.workload import fragment_sizes
 from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
@@ -41,12 +37,9 @@ from peermv.protocol.world import PeerId
 from peermv.scratch import Scratch
 from peermv.solvers.state import SavedState, State
 
-log = logging.getLogger("peermv")
-
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-LONG_UPLOAD_S = 3.0
 _BALLAST_SHARE = 0.005  # of a matrix that isn't uploaded: about what measuring the links may send
 _WARM_LOADING_SHARE = 0.2  # the kernels themselves, once Numba is there
 _INTERRUPTED: tuple[JobState, str] = "cancelled", "by its submitter"
@@ -81,7 +74,7 @@ class Job:
         self.products = ScatterGather(
             channel, deployment, metrics, world.compute, options.exchange == "broadcast"
         )
-        self._planner = Planner(pool, admission, deployment, world.compute, options)
+        self._cutter = Cutter(pool, admission, deployment, world.compute, options, setting)
         rebalancer = Rebalancer(world, pool, deployment, options, setting)
         self._supervisor = Supervisor(
             channel,
@@ -106,9 +99,7 @@ class Job:
         self._is_closed = False
         self._ending: tuple[JobState, str] = "done", ""  # should it be closed now, and why
         self._cancellation: str | None = None
-        self._why = ""
-        self._cut_for: set[PeerId] = set()
-        deployment.recut = self._recut
+        deployment.recut = lambda: self._cutter.cut_again(self.summary.source)
         self._setup = CallCosts()
 
     @property
@@ -145,7 +136,7 @@ class Job:
             if self._setting.network is None:
                 job_bytes = source.csr_bytes if source.is_uploaded else int(_BALLAST_SHARE * source.csr_bytes)
                 await self._survey.measure(list(self._pool.workers.values()), job_bytes)
-            await self._assign(*await self._planner.admit(source))
+            await self._cutter.cut(source)
             self._metrics.note("partition", started_s)
             sending_since_s = self.world.clock()
             if on_stage is not None:
@@ -157,47 +148,6 @@ class Job:
             self.deployment.on_stage = None
             self._metrics.note("distribute", sending_since_s)
             self._setup = self._metrics.end_call(started_s)
-
-    async def _assign(self, plan: Plan, workers: Sequence[WorkerRecord]) -> None:
-        source, compute = self.summary.source, self.world.compute
-        planning_s = plan.partition_cost_s + 3 * product_seconds(0, source.nnz)  # known only now
-        decomposition = await compute.run_slow(
-            planning_s, Decomposition, plan.partition, self.options.exchange
-        )
-        self._announce(
-            plan, workers, self._network_of(workers), source.csr_bytes if source.is_uploaded else 0
-        )
-        self.deployment.assign([workers[holder].id for holder in plan.holders], decomposition)
-        self._why, self._cut_for = plan.reason, {worker.id for worker in workers}
-
-    async def _recut(self) -> bool:
-        """Smaller fragments may fit on the peers that are left. The same peers would get the same cut."""
-        if not is_auto(self.options.method) or self._cut_for == self._pool.workers.keys():
-            return False
-        try:
-            await self._assign(*await self._planner.admit(self.summary.source))
-        except ShortageError:
-            return False
-        return True
-
-    def _announce(
-        self, plan: Plan, workers: Sequence[WorkerRecord], network: LinkModel, size_bytes: int
-    ) -> None:
-        holders, least_bytes = set(plan.holders), min(fragment_sizes(plan.partition))
-        for place, worker in enumerate(workers):
-            if place not in holders and (room_bytes := self._pool.room_bytes(worker.id)) < least_bytes:
-                log.warning(
-                    "Peer %s is left out for lack of room: it has %s, and a fragment needs %s.",
-                    *(worker.member, format_bytes(room_bytes), format_bytes(least_bytes)),
-                )
-        downlinks = sum(network.host(holder + 1).downlink_bytes_per_s for holder in holders)
-        upload_s = size_bytes / min(network.host(0).uplink_bytes_per_s, downlinks)
-        if upload_s >= LONG_UPLOAD_S and self._setting.world != "simulated":
-            log.warning(
-                "Sending %s to the peers will take about %s.",
-                format_bytes(size_bytes),
-                format_seconds(upload_s),
-            )
 
     async def perform(
         self, activity: str, call: Callable[[], Awaitable[T]], on_step: OnStep | None = None
@@ -270,13 +220,12 @@ class Job:
         try:
             return await self._supervisor.iterate(order, state, self.progress)
         except (NoRoomError, PreconditionerRoomError) as error:
-            if not self._planner.was_squeezed:
+            if not self._cutter.was_squeezed:
                 raise
             if order.has_fallback:
                 raise CrowdedOutError(str(error)) from None
-            if (admitted := await self._planner.admit_as_if_alone(self.summary.source)) is None:
+            if not await self._cutter.cut_as_if_alone(self.summary.source):
                 raise
-        await self._assign(*admitted)
         return await self._supervisor.iterate(order, state, self.progress)
 
     async def last_checkpoint(self) -> SavedState | None:
@@ -368,43 +317,14 @@ class Job:
 
     def report(self) -> dict[str, Any]:
         """The job, and what its last call cost."""
-        costs, portions, source = self.last_call, self.deployment.portions, self.summary.source
-        workers = [one for one in self._pool.known.values() if one in portions or one.id in costs.accounts]
-        workers.sort(key=lambda worker: worker.host)
-        network = self._network_of(workers)
-        per_peer = [
-            {"host": worker.host if worker else 0, "id": member.id, "hostname": member.hostname}
-            | {"fragments": len(portions[worker].fragments) if worker in portions else 0}
-            | costs.of_peer(worker, network.host(position).uplink_bytes_per_s)
-            for position, (worker, member) in enumerate(
-                [(None, self._site.members.own), *((one, one.member) for one in workers)]
-            )
-        ]
-        return {
-            "rows": source.shape[0],
-            "cols": source.shape[1],
-            "nnz": source.nnz,
-            "peers": len(self.deployment.ever_held),
-            "peers_at_end": sum(worker.id in self._pool.workers for worker in portions),
-            "fragments": self.partition.count,
-            "method": self.partition.method,
-            "why": self._why,
-            "format": ",".join(self.deployment.formats()),
-            "exchange": self.options.exchange,
-            "network": network.name,
-            "world": self._setting.world,
-            "seconds": costs.seconds,
-            "preconditioner_seconds": costs.preconditioner_s,
-            **costs.preconditioner_facts,
-            "setup_seconds": self._setup.seconds,
-            "setup_bytes": sum(self._setup.bytes_by_kind.values()),
-            "bytes_sent": sum(costs.bytes_by_kind.values()),
-            "bytes_by_kind": costs.bytes_by_kind,
-            "messages_by_kind": costs.messages_by_kind,
-            "delays": None if self._setting.world == "real" else costs.delays,
-            "redone_iterations": costs.redone_iterations,
-            "recoveries": costs.recoveries,
-            "recovered_at": costs.recovered_at,
-            "rebalances": costs.rebalances,
-            "per_peer": per_peer,
-        }
+        return call_report(
+            self.last_call,
+            self._setup,
+            source=self.summary.source,
+            deployment=self.deployment,
+            pool=self._pool,
+            submitter=self._site.members.own,
+            setting=self._setting,
+            exchange=self.options.exchange,
+            why=self._cutter.why,
+        )

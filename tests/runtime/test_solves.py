@@ -101,7 +101,7 @@ def test_the_report_counts_the_halos_and_the_trace_has_every_peer(net, tmp_path)
 
 
 def test_a_long_upload_is_announced(monkeypatch, caplog):
-    monkeypatch.setattr("peermv.coordinator.job.LONG_UPLOAD_S", 0.1)
+    monkeypatch.setattr("peermv.coordinator.cutter.LONG_UPLOAD_S", 0.1)
     with peermv.local(1, "latency=1ms,bandwidth=1Mbit") as network:
         network.distribute(A)
     assert re.search(r"Sending 2\d\.\d kB to the peers will take about \d\d\d ms", caplog.text)
