@@ -21,6 +21,7 @@ from peermv.matrices.dialects import (
 )
 from peermv.matrices.edge_columns import SEPARATORS
 from peermv.matrices.lines import Lines, quoted
+from peermv.matrices.sniffing import identify
 from peermv.matrices.sources import LineError, opened
 
 _IN_SECONDS = r"(?:time|at)?(?:in)?(?:s|secs?|seconds)?"
@@ -61,6 +62,9 @@ class Availability:
 
 def read_availability(path: Path) -> Availability:
     with opened(path) as source, Lines(source) as lines:
+        if (kind := identify(source)) != "table":
+            what = "ZIP archive, such as .xlsx or .ods" if kind == "zip" else f"{kind} file"
+            raise InputError(f"It is a {what}. Save the trace as CSV.")
         rows = list(_rows(lines, *_find_columns(lines)))
         first_lines: dict[int, int] = {}
         for session, line in rows:

@@ -57,6 +57,20 @@ def test_other_columns_are_not_taken_by_their_place(tmp_path, header):
         read(tmp_path, f"{header}\n1,0,10\n")
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("peer\tup\tdown\r\n1\t0\t10\r\n".encode("utf-16"), "UTF-16"),
+        (b"PK\x03\x04\x14\0\0\0", "xlsx"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0", "Excel"),
+    ],
+)
+def test_a_spreadsheets_other_formats_are_named(tmp_path, content, cause):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(InputError, match=rf"t\.csv: .*{cause}.* Save"):
+        parse_faults("trace=t.csv", tmp_path)
+
+
 def test_a_trace_is_found_by_its_name_as_typed_and_beside_its_toml_file(tmp_path):
     trace, toml = tmp_path / "My Peers, 2.CSV", tmp_path / "faults.toml"
     trace.write_text("1,0,2.5\n1,7.25,\n3,4,60\n")
