@@ -5,6 +5,7 @@ file written. SQLite keeps it whole through a crash, and keeps a second run out.
 """
 
 import hashlib
+import itertools
 import json
 import os
 import sqlite3
@@ -28,6 +29,7 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS outcomes (fingerprint TEXT PRIMARY KEY, outcome TEXT);
 CREATE TABLE IF NOT EXISTS unfinished (fingerprint TEXT);
 CREATE TABLE IF NOT EXISTS files (name TEXT, digest TEXT, PRIMARY KEY (name, digest));
+CREATE TABLE IF NOT EXISTS publisher (versions TEXT);
 """
 
 
@@ -75,6 +77,21 @@ class Folder:
         for name in names:
             if os.path.lexists(self.path / name) and not self._is_ours(name):
                 raise _in_the_way(self.path / name)
+
+    def set_aside_unless_by(self, versions: Mapping[str, str]) -> Path | None:
+        """Move what other versions published into a new subfolder, since these can't make it again."""
+        publisher = (json.dumps(versions, sort_keys=True),)
+        if self._journal.execute("SELECT versions FROM publisher").fetchone() == publisher:
+            return None
+        aside = None
+        if theirs := [path for path in self.path.iterdir() if self._is_ours(path.name)]:
+            numbered = (self.path / f"earlier-{number}" for number in itertools.count(1))
+            aside = next(path for path in numbered if not os.path.lexists(path))
+            aside.mkdir()
+            for path in theirs:
+                path.rename(aside / path.name)
+        self._journal.execute("REPLACE INTO publisher (rowid, versions) VALUES (1, ?)", publisher)
+        return aside
 
     def publish(self, files: Mapping[str, bytes]) -> None:
         """Write these files, and remove what earlier runs wrote beside them."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,8 @@ from peermv.experiments.study import Finding, Study
 from peermv.experiments.sweep import Sweep
 from peermv.experiments.tables import Result
 from peermv.machine import usable_cores
+
+log = logging.getLogger("peermv")
 
 LIBRARIES = ("peermv", "numpy", "scipy", "numba", "mtkahypar")
 
@@ -117,7 +120,10 @@ class Experiment:
             for sweep in self.study.sweeps
         ]
         findings = self.study.judge(results)
-        folder.publish(report.build_files(self.study, results, findings, self._versions))
+        files = report.build_files(self.study, results, findings, self._versions)
+        if aside := folder.set_aside_unless_by(self._versions):
+            log.warning("The results of another version or machine are kept in %s.", aside)
+        folder.publish(files)
         return Conclusion(results, findings, [folder.path / name for name in report.file_names(self.study)])
 
     def _fingerprint(self, sweep: Sweep, cell: Cell) -> str:

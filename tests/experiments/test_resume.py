@@ -2,6 +2,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -129,6 +130,26 @@ def test_only_our_own_unchanged_files_are_replaced_or_removed(tmp_path):
         folder.publish({"kept": b"2"})
     contents = {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != JOURNAL}
     assert contents == {"notes.txt": "mine", "kept": "2", "edited": "mine now"}
+
+
+def test_results_of_another_version_are_kept_beside_the_new_ones(tmp_path):
+    with open_folder(tmp_path) as folder:
+        folder.publish({"results.csv": b"first", "figure-1.png": b"picture"})
+    with closing(sqlite3.connect(tmp_path / JOURNAL)) as journal:
+        journal.execute("DROP TABLE publisher")  # as 0.1.0 left it
+    (tmp_path / "notes.txt").write_bytes(b"mine")
+    for version, content in (("2", b"second"), ("2", b"second again"), ("3", b"third")):
+        with open_folder(tmp_path) as folder:
+            folder.set_aside_unless_by({"peermv": version})
+            folder.publish({"results.csv": content})
+    files = [path for path in tmp_path.rglob("*.*") if JOURNAL not in path.name]
+    assert {path.relative_to(tmp_path).as_posix(): path.read_bytes() for path in files} == {
+        "earlier-1/results.csv": b"first",
+        "earlier-1/figure-1.png": b"picture",
+        "earlier-2/results.csv": b"second again",
+        "results.csv": b"third",
+        "notes.txt": b"mine",
+    }
 
 
 def test_another_programs_database_is_left_alone(tmp_path):
