@@ -12,6 +12,7 @@ from peermv.drivers.solve import solve
 from peermv.links import parse_network
 from peermv.matrices.row_source import RowsInMemory
 from peermv.peer.job_control import cancel_job, list_jobs
+from peermv.peer.membership.roster import Founders
 from peermv.peer.node import Node, PeerSettings
 from peermv.planning import fragment_bytes
 from peermv.simulator.faults import FaultEvent
@@ -77,9 +78,9 @@ class SharedNetwork:
         self.users = [self._add(PeerSettings(False, 1, 10**9, "laptop", 0, user=name)) for name in USERS]
         vars(self).update(zip(USERS, self.users, strict=True))
         self.peers = [self._add_peer() for _ in range(peers)]
-        records = [member.node.member for member in self.members]
+        founders = Founders(member.node.member for member in self.members)
         for member in self.members:
-            member.host.process.context.run(member.node.membership.seed, records)
+            member.host.process.context.run(member.node.membership.seed, founders)
 
     def _add(self, settings):
         self.members.append(member := Member(self, len(self.members), settings))
