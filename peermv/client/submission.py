@@ -40,6 +40,7 @@ log = logging.getLogger("peermv")
 
 LOOK_AGAIN_S = 1.0
 REPORT_BYTES = 2**14
+_FINDINGS_BYTES = 128  # for each vector: its value, residual and error
 _OF_FILES = {"b", "x", "x0", "v0", "modes", "personalization"}  # arguments that may name one
 MAKE_ROOM = "Cancel jobs whose results are fetched, or start peers with a larger --disk or another --store."
 
@@ -161,17 +162,22 @@ def _storable(options: JobOptions, source: RowSource, peers: int) -> JobOptions:
 
 
 def _result_bytes(order: Order, arguments: Mapping[str, Any]) -> int:
-    """About as many vectors come out as go in, or as `k` asks for."""
-    source, state = order.source, list(arguments.get("state", {}).get("vectors", {}).values())
-    arrays = [one for one in (*arguments.values(), *state) if isinstance(one, np.ndarray)]
-    widths = [math.prod(one.shape[1:]) for one in arrays]
-    pairs = (arguments.get("k") or DEFAULT_PAIRS) if order.kind == "eigen" else 1
-    if order.kind == "svd":
-        pairs = 2 * triplet_count(arguments.get("k"), source.shape)
-    columns = sum(widths) if state else max([pairs, *widths])
+    """The most that the result's vectors and its report can take."""
+    kind, (rows, columns) = order.kind, order.source.shape
+    state = list(arguments.get("state", {}).get("vectors", {}).values())
     types = [one.dtype for one in (*arguments.values(), *state) if hasattr(one, "dtype")]
-    itemsize = np.result_type(np.float64, source.dtype, *types).itemsize
-    return int(columns * max(source.shape) * itemsize) + REPORT_BYTES
+    if kind == "eigen":
+        count, length = arguments.get("k") or DEFAULT_PAIRS, rows
+        if arguments.get("M") is None:  # the matrix may be unsymmetric, and its pairs then complex
+            types.append(np.complex128)
+    elif kind == "svd":
+        count, length = triplet_count(arguments.get("k"), (rows, columns)), rows + columns
+    else:
+        given = state or [arguments.get("x" if kind == "multiply" else "b")]
+        count = sum(math.prod(getattr(one, "shape", ())[1:]) for one in given)
+        length = {"multiply": rows, "lstsq": columns}.get(kind, max(rows, columns))
+    itemsize = np.result_type(np.float64, order.source.dtype, *types).itemsize
+    return int(count * (length * itemsize + _FINDINGS_BYTES)) + REPORT_BYTES
 
 
 async def _hand_over(

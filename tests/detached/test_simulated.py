@@ -432,6 +432,28 @@ def test_the_room_that_is_set_aside_holds_the_result(monkeypatch, kind):
         assert 8 * n < sum(file.size_bytes for file in kept.manifest.result) <= submitted[0].result_bytes
 
 
+@pytest.mark.parametrize(
+    ("kind", "shape", "arguments"),
+    [
+        ("eigen", (3000, 3000), {"k": 4, "which": "magnitude", "maxiter": 30}),
+        ("svd", (6000, 40), {"k": 3}),
+        ("lstsq", (9000, 3000), {"b": np.ones((9000, 2)) * 1j, "maxiter": 2}),
+        ("lstsq", (40, 6000), {"b": np.ones(40), "maxiter": 2}),
+        ("multiply", (3000, 9000), {"x": np.ones((9000, 3))}),
+    ],
+)
+def test_the_room_that_is_set_aside_follows_the_result_s_shape_and_type(monkeypatch, kind, shape, arguments):
+    submitted = []
+    monkeypatch.setattr(submission, "_require_disk", lambda manifest, _: submitted.append(manifest))
+    matrix = scipy.sparse.random_array(shape, density=2 / min(shape), rng=0)
+    with peermv.simulate(1) as net:
+        job = net.submit(kind, matrix - matrix.T if kind == "eigen" else matrix, **arguments)
+        kept = net._cluster.nodes[1].keeper.jobs[job.id]
+        job.result()
+        taken_bytes = sum(file.size_bytes for file in kept.manifest.result)
+    assert taken_bytes <= submitted[0].result_bytes <= taken_bytes + 2 * submission.REPORT_BYTES
+
+
 async def doubling(A, state):
     state["x"] += 2
     yield
