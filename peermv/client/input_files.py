@@ -17,6 +17,7 @@ def role_of_file(path: Path, roles: Mapping[str, str]) -> str | None:
 
 
 def _digests(path: Path) -> list[str]:
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (as the readers do; Path's raises on ~nobody)
     if not os.path.isfile(path):  # noqa: PTH113 (Path's raises on too long a name)
         return []
     status = path.stat()

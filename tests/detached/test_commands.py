@@ -135,7 +135,7 @@ def test_options_that_cannot_work_are_refused(token, tmp_path, arguments, messag
     assert refused.returncode == 2 and message in refused.stderr
 
 
-def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path):
+def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path, monkeypatch):
     A, b = peermv.load("poisson2d:5"), np.cos(np.arange(25))
     scipy.io.mmwrite(tmp_path / "A.mtx", A)
     np.save(tmp_path / "b.npy", b)
@@ -152,8 +152,9 @@ def test_a_result_never_overwrites_an_input_of_its_job(peers, tmp_path):
     np.save(tmp_path / "x.npy", b)
     report("result", job, "--out", tmp_path / "x.npy", *join)
     np.testing.assert_allclose(A @ np.load(tmp_path / "x.npy"), b, atol=1e-6)
-    with peermv.join(peer.address, work=False) as net:
-        job = net.submit("solve", tmp_path / "moved.mtx", b=str(tmp_path / "b.npy")).id
+    with peermv.join(peer.address, work=False) as net, monkeypatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path))
+        job = net.submit("solve", tmp_path / "moved.mtx", b="~/b.npy").id
     assert "(b)" in command("result", job, "--out", tmp_path / "b.npy", *join).stderr
     np.testing.assert_array_equal(np.load(tmp_path / "b.npy"), 2 * b)
 
