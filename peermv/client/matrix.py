@@ -260,8 +260,8 @@ class DistributedMatrix(CheckedOperator):
 
         Args:
             damping: The chance of following a link.
-            personalization: A weight for each node, as an array, a file or a dict from some rows. Jumps land
-                in proportion to it, also from nodes without links. By default all nodes are alike.
+            personalization: A weight for each row, as an array, a vector's file or a dict from some rows.
+                Jumps land in proportion to it, also from nodes without links. By default all are alike.
             rtol: Stop when the ranks change by at most this in all.
             maxiter: The most iterations. Without convergence it raises `JobError`.
             callback: Is called with each iteration and its change.
