@@ -120,6 +120,42 @@ async def test_scaled_columns_still_give_the_shortest(A, damp):
     assert_near(result.x, dense_answer(A, b, damp))
 
 
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize("penalty", [1e6, 1e12])
+async def test_penalty_rows_leave_the_others_their_say(penalty, noise):
+    A, rng = MATRICES["gradient"], np.random.default_rng(12)
+    x = rng.normal(size=49)
+    b = A @ x + noise * rng.normal(size=len(A))
+    x[3:] = dense_answer(A[:, 3:], b - A[:, :3] @ x[:3])
+    result = await lstsq(MemoryRunner(np.vstack([A, penalty * np.eye(3, 49)])), np.append(b, penalty * x[:3]))
+    assert result, result.reason
+    assert_near(result.x, x)
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+async def test_a_heavy_constraint_on_all_unknowns(mean):
+    A = MATRICES["gradient"]
+    b = np.random.default_rng(13).normal(size=len(A))
+    heavy, drowning = [
+        await lstsq(MemoryRunner(np.vstack([A, np.full(49, weight / 49)])), np.append(b, weight * mean))
+        for weight in (1e7, 1e14)
+    ]
+    assert heavy, heavy.reason
+    assert_near(heavy.x, dense_answer(A, b) + mean)
+    assert not drowning
+    assert "less weight" in drowning.reason
+
+
+@pytest.mark.parametrize("name", ["gradient", "wide", "empty rows and columns"])
+@pytest.mark.parametrize("damp", [1e-4, 1e-10])
+async def test_weak_damping_still_takes_null_vectors_out_of_x0(name, damp):
+    A = MATRICES[name]
+    b = np.random.default_rng(14).normal(size=len(A))
+    result = await lstsq(MemoryRunner(A), b, damp, x0=np.ones(A.shape[1]))
+    assert result, result.reason
+    assert_near(result.x, dense_answer(A, b, damp))
+
+
 async def test_an_ill_conditioned_matrix_ends_with_a_basis():
     A, b = of_rank(90, 60, np.logspace(0, -6, 60)), np.random.default_rng(7).normal(size=90)
     result = await lstsq(MemoryRunner(A), b)

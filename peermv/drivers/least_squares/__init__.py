@@ -55,7 +55,8 @@ async def lstsq(
 
     runs = CheckedRuns(runner, limit)
     columns = await runs.compute(3, lambda: ColumnLengths(summary))
-    fitter, null_space = Fitter(runs, columns, damp, rtol), NullSpace(runs, columns)
+    fitter = await runs.compute(1, lambda: Fitter(runs, columns, damp, rtol))
+    null_space = NullSpace(runs, columns)
     dtype = np.result_type(summary.dtype, b, *([] if starts is None else [starts]))
     x = scratch.zeros((length, block.shape[1]), dtype)
     done, width, residual, optimality, cause, is_scaled = 0, _MOST_TOGETHER, 0.0, 0.0, CONVERGED, False
@@ -81,6 +82,16 @@ async def lstsq(
 
 async def _shortest(fitter: Fitter, null_space: NullSpace, b: Array, x0: Array | None) -> tuple[Fit, bool]:
     """Also whether the columns were scaled for it."""
+    fit, is_scaled = await _nearest(fitter, null_space, b, x0)
+    is_doubtful = x0 is not None and fitter.damp and not fitter.is_well_damped and fit.cause == CONVERGED
+    if not (is_doubtful and fitter.may_hide_null_vectors(fit, b)):
+        return fit, is_scaled
+    afresh = await _nearest(fitter, null_space, b, None)
+    return afresh if afresh[0].cause == CONVERGED else (fit.maybe_longer(afresh[0].cause), is_scaled)
+
+
+async def _nearest(fitter: Fitter, null_space: NullSpace, b: Array, x0: Array | None) -> tuple[Fit, bool]:
+    """The fit that keeps no null vectors but those in `x0`."""
     if null_space.is_large or not fitter.gains_by_scaling:
         return await fitter.fit(b, x0, scaled=False), False
     fit = await fitter.fit(b, x0, scaled=True)

@@ -11,6 +11,7 @@ from peermv.coordinator.run_order import NoRoomError, RunOrder
 from peermv.drivers.causes import UNCONFIRMED, in_words
 from peermv.drivers.checked_runs import PEERS_SHARE, CheckedRuns
 from peermv.drivers.least_squares.columns import ColumnLengths, norms
+from peermv.drivers.least_squares.rows import HeavyRows
 from peermv.matrices.summary import power_of_two
 from peermv.scratch import each_stretch
 from peermv.solvers.lsqr import LsqrSpec
@@ -23,6 +24,8 @@ _ROUNDING = 4 * EPSILON  # of the terms that cancel in Aᴴ r
 _LARGEST_ROUNDING = 1e-8  # of ‖b‖; only a huge and useless x has more
 _SAMPLED_COLUMNS = 10_000
 _CLEAR_DAMPING = 1e-2  # of the longest column
+_HIDDEN_SHARE = 1e4  # of rtol ‖x‖; as much as clear damping may leave along null vectors
+_DROWNED = "some rows weigh so much that their rounding drowns the others. Give them less weight"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Fitter:
     def __init__(self, runs: CheckedRuns, columns: ColumnLengths, damp: float, rtol: float) -> None:
         self._runs, self._summary, self._rtol, self.damp = runs, columns.summary, rtol, damp
         self._longest = float(np.hypot(columns.longest, damp)) or 1.0
+        self._heavy_rows = HeavyRows(columns, damp)
         self.is_well_damped = damp >= _CLEAR_DAMPING * columns.longest  # null vectors then show in the test
         with np.errstate(all="ignore"):
             self.weights = self._summary.scratch.computed(
@@ -66,12 +70,23 @@ class Fitter:
         is_finite = all(each_stretch(lambda part: np.isfinite(part).all(), x))
         return replace(fit, x=x, cause=fit.cause if is_finite else NOT_FINITE)
 
+    @np.errstate(all="ignore")
+    def may_hide_null_vectors(self, fit: Fit, b: Array) -> bool:
+        """Damping must take a start's null vector z out of x, but adds only damp² z to the tested slope."""
+        damped = self.damp * norms(fit.x)
+        r_norms = np.hypot(fit.residuals * norms(b), damped)
+        return bool((r_norms > _HIDDEN_SHARE * (self.damp / self._longest) * damped).any())
+
     async def _refined(self, b: Array, b_norms: Array, x: Array | None, scaled: bool) -> Fit:
         runs, shape, rtol = self._runs, self._summary.shape, self._rtol
         # Without rounding, LSQR would end within `steps`. If it takes twice as many, a basis makes it so.
         steps = (shape[1] if self.damp and (scaled or x is not None) else min(shape)) + 2
         has_room, basis_size = steps * shape[1] * b.shape[1] <= _BASIS_ENTRIES, 0
-        refinements, target = 0, PEERS_SHARE * rtol
+        heavy, balanced_norms = self._heavy_rows, b_norms
+        if heavy.exist:
+            balanced_norms = await runs.compute(0, lambda: heavy.balanced_norms(b))
+            balanced_norms = np.where(balanced_norms > 0, balanced_norms, b_norms)
+        refinements, target = 0, PEERS_SHARE * rtol * heavy.lightness
         while True:
             is_trial = has_room and not basis_size
             spec = LsqrSpec(
@@ -80,14 +95,14 @@ class Fitter:
                 if is_trial
                 else runs.last_iteration,
                 patience=max(1000, 4 * steps),
-                b_norms=tuple(b_norms.tolist()),
+                b_norms=tuple(balanced_norms.tolist()),
                 damp=self.damp,
                 scale=None if scaled else 1 / power_of_two(self._longest),
                 basis_size=basis_size,
                 shape=shape,
             )
             order = RunOrder("lsqr", spec, {"b": b, "weights": self.weights})
-            check = partial(self._checked, b, b_norms, x)
+            check = partial(self._checked, b, b_norms, balanced_norms, x)
             try:
                 fit, cause = await runs.run(
                     order, {} if x is None else {ANSWER: x}, check, rtol, products=2 * b.shape[1]
@@ -98,7 +113,8 @@ class Fitter:
                 has_room, basis_size = False, 0
                 continue
             x = fit.x
-            if fit.residual <= rtol:
+            # Heavy rows' rounding hides the others' slopes from the check, but not from the recurrence.
+            if cause == CONVERGED or (fit.residual <= rtol and not heavy.exist):
                 return fit
             if not runs.may_go_on:
                 return replace(fit, cause=MAXITER if cause == UNCONFIRMED else cause)
@@ -107,9 +123,11 @@ class Fitter:
             elif cause == UNCONFIRMED and refinements < _REFINEMENTS:
                 refinements, target = refinements + 1, target / 2
             else:
-                return replace(fit, cause=cause)
+                return replace(fit, cause=_DROWNED if heavy.drown_others else cause)
 
-    def _checked(self, b: Array, b_norms: Array, start: Array | None, state: State) -> Fit:
+    def _checked(
+        self, b: Array, b_norms: Array, balanced_norms: Array, start: Array | None, state: State
+    ) -> Fit:
         summary, damp, weights = self._summary, self.damp, self.weights[:, None]
         x = state.get(ANSWER, start)
         if x is None or not np.isfinite(x_norms := norms(x)).all():
@@ -117,7 +135,11 @@ class Fitter:
             x_norms = norms(x)
         r = self._each(np.subtract, b, summary.product(x))
         residuals, r_norms = (r_norms := norms(r)) / b_norms, np.hypot(r_norms, damp * x_norms)
-        if (errors := r_norms / b_norms).max() <= self._rtol:
+        errors = r_norms / b_norms
+        if self._heavy_rows.exist:
+            balanced = np.hypot(self._heavy_rows.balanced_norms(r), damp * x_norms)
+            errors = np.maximum(errors, balanced / balanced_norms)
+        if errors.max() <= self._rtol or self._heavy_rows.drown_others:
             return Fit(x, residuals, float(errors.max()))
         slopes = summary.adjoint_product(r)
         gradients = norms(self._each(lambda g, one, w: g * w - (damp * w) * (damp * one), slopes, x, weights))
