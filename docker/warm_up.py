@@ -23,8 +23,7 @@ with peermv.local(1) as net:
     for solver, preconditioner in itertools.product(SOLVERS, PRECONDITIONERS):
         D.solve(np.ones(A.shape[0]), solver=solver, preconditioner=preconditioner)
     net.distribute(abs(A), format="csr").pagerank()
-    for format in ("csr", "sell", "stencil"):  # each has a kernel for the transpose
-        net.distribute(A, format=format).lstsq(np.ones(A.shape[0]), maxiter=1)
+    D.lstsq(np.ones(A.shape[0]), maxiter=1)
 
 # Multigrid has kernels of its own for several peers and levels, for asymmetry, for blocks and for modes.
 mesh = peermv.load("poisson2d:60")

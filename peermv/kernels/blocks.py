@@ -38,7 +38,7 @@ def split_columns(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
     nnz = matrix.indptr[-1]
     data, indices, indptr = matrix.data[:nnz], matrix.indices[:nnz], matrix.indptr
     if numba_is_loaded() and np.count_nonzero(indices[::_STRIDE] >= own_columns) * _STRIDE > _MANY_GHOSTS:
-        return _split_compiled(_block(data, indices, indptr, matrix.shape[1], as_it_is=True), own_columns)
+        return split_compiled(_block(data, indices, indptr, matrix.shape[1], as_it_is=True), own_columns)
     positions = places_outside(indices, 0, own_columns)
     row_of_ghost = np.searchsorted(indptr, positions.astype(indptr.dtype), side="right") - 1
     firsts = np.flatnonzero(np.diff(row_of_ghost, prepend=-1))
@@ -54,7 +54,7 @@ def split_columns(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
     return _block(data, indices, indptr, own_columns), GhostBlock(rows, ghost)
 
 
-def _split_compiled(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
+def split_compiled(matrix: Csr, own_columns: int) -> tuple[Csr, GhostBlock]:
     """Several times as quick as NumPy, where ghosts are everywhere."""
     ghosts = int(np.count_nonzero(matrix.indices >= own_columns))
     own, ghost = (
