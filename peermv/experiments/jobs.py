@@ -18,6 +18,7 @@ from peermv.experiments.measures import byte_measures
 from peermv.experiments.own_solver import OwnSolver
 from peermv.experiments.sweep import Sweep
 from peermv.matrices import load, load_graph, open_graph
+from peermv.matrices.limits import require_room_for_block
 from peermv.matrices.node_weights import read_node_weights
 from peermv.partitioning import Partition
 
@@ -94,10 +95,13 @@ def _load(source: str | Path, as_graph: bool, base: int | None, weighted: bool) 
 
 def expected_products(sweep: Sweep, A: Csr) -> int:
     """What `auto` weighs set-up against."""
+    columns: int = sweep.options.get("columns", 1)
     for key in ("products", "power", "iterations"):
         if key in sweep.options:
-            return int(sweep.options[key])
-    return PARTITION_PRODUCTS if sweep.job == "partition" else planning.expected_products(A, sweep.job)
+            return int(sweep.options[key]) * (1 if key == "products" else columns)
+    return (
+        PARTITION_PRODUCTS if sweep.job == "partition" else columns * planning.expected_products(A, sweep.job)
+    )
 
 
 def _is_auto(sweep: Sweep, cell: Cell, setting: str) -> bool:
@@ -205,8 +209,9 @@ def _run_on_peers(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
         name: report[name] for name in ("method", "solver", "preconditioner", "format") if name in report
     }
     # A fixed number of iterations is all that was asked for.
+    asked = sweep.options.get("iterations", np.inf) * sweep.options.get("columns", 1)
     finished = report.get("converged", True) or (
-        report["iterations"] >= sweep.options.get("iterations", np.inf) and np.isfinite(report["residual"])
+        report["iterations"] >= asked and np.isfinite(report["residual"])
     )
     return CellOutcome(
         OK if finished else UNCONVERGED,
@@ -233,7 +238,8 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
         solver = sweep.input(cell, "solver").value
         if isinstance(solver, OwnSolver):
             return solver.solve(D, A, A @ ones, **stop)
-        D.solve(A @ ones, solver=solver, preconditioner=sweep.preconditioner(cell), **stop)
+        b, stop = _right_hand_sides(sweep, cell, A), stop | given("atol", "transpose")
+        D.solve(b, solver=solver, preconditioner=sweep.preconditioner(cell), **stop)
     elif sweep.job == "lstsq":
         D.lstsq(A @ ones, **given("damp", "rtol", "maxiter"))
     elif sweep.job == "svd":
@@ -244,6 +250,16 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
     else:
         D.pagerank(personalization=_personalization(sweep, cell), **given("damping"))
     return {}
+
+
+def _right_hand_sides(sweep: Sweep, cell: Cell, A: Csr) -> Array:
+    """The matrix times ones, and for any further columns times random vectors."""
+    solved, columns = A.T if sweep.options.get("transpose") else A, sweep.options.get("columns", 1)
+    require_room_for_block(max(A.shape), columns)
+    x = np.ones((solved.shape[1], columns))
+    x[:, 1:] = np.random.default_rng(cell.seed).random(x[:, 1:].shape)
+    b: Array = solved @ x
+    return b
 
 
 def _personalization(sweep: Sweep, cell: Cell) -> Array | None:

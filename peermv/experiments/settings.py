@@ -59,6 +59,9 @@ class Settings(msgspec.Struct, omit_defaults=True):
     products: Count | None = None
     power: Count | None = None
     rtol: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    atol: Annotated[float, Meta(ge=0, le=1e300)] | None = None
+    columns: Count | None = None
+    transpose: bool | None = None
     maxiter: Count | None = None
     iterations: Count | None = None
     k: Count | None = None

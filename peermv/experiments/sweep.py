@@ -49,11 +49,12 @@ _OF_PEERS = (*BYTE_MEASURES, "delays", "recoveries", "redone_iterations", "peers
 _CUT = (*_OF_PEERS, "rimf", "volume", "fragments", "rows", "nnz")
 _BALANCE = ("partition_seconds", "overload", "max_load", "aimf", "rows", "nnz")
 _TRAFFIC = ("volume", "messages", "predicted_product_seconds")
+_BUILT_IN_SOLVES = ("atol", "columns", "transpose")  # keys that only peermv's own solvers know
 JOBS = {
     "multiply": JobKind(_ON_PEERS, (*_PLACEMENT, "power"), (*_TIMES, *_CUT)),
     "solve": JobKind(
         (*_ON_PEERS, "solver", "preconditioner"),
-        (*_PLACEMENT, "rtol", "maxiter", "iterations", "parameters"),
+        (*_PLACEMENT, "rtol", "maxiter", "iterations", "parameters", *_BUILT_IN_SOLVES),
         (*_TIMES, *_STEPS, "residual", *_CUT),
     ),
     "eigen": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "which", "mass"), (*_TIMES, *_STEPS, *_CUT)),
@@ -306,6 +307,12 @@ def _check_combinations(
             _check_modelled(job, levels, list(found["solver"].values()), options)
     if "iterations" in options and ("rtol" in options or "maxiter" in options):
         raise InputError("The key 'iterations' takes the place of 'rtol' and 'maxiter'. Remove it, or them.")
+    if "iterations" in options and "atol" in options:
+        raise InputError("The key 'iterations' takes the place of 'atol'. Remove one.")
+    has_own = bool(_own_solvers(found))
+    if (has_own or "model" in worlds) and (keys := [key for key in _BUILT_IN_SOLVES if key in options]):
+        whose = "your own solver" if has_own else "the cost model"
+        raise InputError(f"The key {keys[0]!r} is for peermv's solvers on peers, and not for {whose}.")
     if options.get("traffic") is False and (has_networks or levels["layout"] != ["rows"]):
         raise InputError(
             "With 'traffic' false, 'networks' and 'layouts' have nothing to measure. Remove one."

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import peermv
@@ -80,3 +81,24 @@ def test_real_processes_run_a_cell(lab, world, network, least_s):
     (outcome,) = outcomes(lab, **CG, iterations=5, peers=2, worlds=world, networks=network)
     assert outcome.status == OK, outcome.reason
     assert outcome.measures["iterations"] == 5 and outcome.measures["seconds"] > least_s
+
+
+def test_a_cell_solves_several_columns_together(lab):
+    small = CG | {"matrices": "poisson2d:8", "peers": 2}
+    (one,), (block,) = outcomes(lab, **small), outcomes(lab, **small, columns=4)
+    (loose,) = outcomes(lab, **small, atol=0.5)
+    assert block.status == loose.status == OK
+    assert block.measures["iterations"] > 4 * one.measures["iterations"] > 4 * loose.measures["iterations"]
+    assert block.measures["iteration_seconds"] < 0.5 * one.measures["iteration_seconds"]
+    with pytest.raises(peermv.InputError, match="'columns' is for peermv's solvers on peers"):
+        outcomes(lab, **CG, columns=4, worlds="model", iterations=5)
+    (huge,) = outcomes(lab, **small, columns=10**9)
+    assert "of memory" in huge.reason
+
+
+def test_a_cell_solves_with_the_transpose(lab):
+    """Ones are an eigenvector of the transpose alone."""
+    np.save(lab.folder / "A.npy", np.array([[3.0, 0, 1], [1, 2, 0], [0, 2, 3]]))
+    job = {"job": "solve", "solvers": "gmres", "preconditioners": "none", "matrices": "A.npy", "peers": 2}
+    (plain,), (flipped,) = outcomes(lab, **job), outcomes(lab, **job, transpose=True)
+    assert (flipped.status, flipped.measures["iterations"], plain.measures["iterations"]) == (OK, 1, 3)
