@@ -26,7 +26,7 @@ def mesh2d(points: int, rng: np.random.Generator) -> Csr:
 
 def random(size: int, density: float, rng: np.random.Generator) -> Csr:
     """Each row's load is uniform in 1..2·density·size − 1, and at most a full row."""
-    loads = rng.integers(1, max(1, round(2 * density * size) - 1), size, endpoint=True).clip(max=size)
+    loads = rng.integers(1, _highest_load(size, density), size, endpoint=True).clip(max=size)
     pointers = np.concatenate([[0], loads.cumsum()])
     # Sorted draws with repeats from a range shortened by the load become distinct once their rank is added.
     # That spreads columns evenly only while repeats are rare, so fuller rows are sampled one by one.
@@ -39,6 +39,19 @@ def random(size: int, density: float, rng: np.random.Generator) -> Csr:
         for start, load in zip(pointers.tolist(), loads.tolist(), strict=False):
             columns[start : start + load] = np.sort(rng.choice(size, load, replace=False, shuffle=False))
     return _compressed(rng.uniform(-1, 1, len(columns)), columns, pointers)
+
+
+def random_peak_bytes(size: int, density: float) -> float:
+    """At least room to hold it twice, as for a matrix from a file, since any use of it makes a copy."""
+    highest = _highest_load(size, density)
+    entries = size * min(size, (1 + highest) / 2)
+    if highest**2 <= size:
+        return 40 * size + 48 * entries
+    return 40 * size + 2 * (8 + np.dtype(index_type(size, int(entries))).itemsize) * entries
+
+
+def _highest_load(size: int, density: float) -> int:
+    return max(1, round(2 * density * size) - 1)
 
 
 def powerlaw(nodes: int, degree: float, rng: np.random.Generator) -> Csr:

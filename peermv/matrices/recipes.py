@@ -54,7 +54,7 @@ RECIPES = {
     "mesh2d": Recipe(lambda n, _, seed: generators.mesh2d(n, default_rng(seed)), lambda n, _: 800 * n),
     "random": Recipe(
         lambda n, density, seed: generators.random(n, density, default_rng(seed)),
-        lambda n, density: n * (40 + density * n * (48 if 4 * density**2 * n <= 1 else 14)),
+        generators.random_peak_bytes,
         GeneratorParameter("density", 0.13, "a number above 0 and at most 1", lambda share: 0 < share <= 1),
     ),
     "banded": Recipe(

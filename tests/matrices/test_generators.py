@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -88,3 +90,24 @@ def test_seeded_and_canonical(name):
 def test_refusals(text, cause):
     with pytest.raises(InputError, match=cause):
         load(text)
+
+
+@pytest.mark.parametrize(("size", "density"), [(1000, 0.13), (500, 1), (10_000, 0.00504), (50_000, 1e-9)])
+def test_the_estimate_covers_a_random_matrix_and_a_copy(size, density):
+    load("random:10")  # loads the code
+    tracemalloc.start()
+    try:
+        load(f"random:{size},density={density}").copy()
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 0.95 * peak_bytes < RECIPES["random"].peak_bytes(size, density) < 2 * peak_bytes
+
+
+@pytest.mark.parametrize(("size", "available"), [(100_000, 24e9), (200_000, 150e9)])
+def test_a_random_matrix_that_would_fill_the_memory_is_refused(size, available, monkeypatch):
+    """The second has indices of 64 bits."""
+    monkeypatch.setattr("peermv.matrices.limits.available_memory_bytes", lambda: available)
+    monkeypatch.setattr("peermv.matrices.generators.random", lambda *_: pytest.fail("It was begun."))
+    with pytest.raises(InputError, match="of memory"):
+        load(f"random:{size}")
