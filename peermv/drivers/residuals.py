@@ -18,6 +18,7 @@ from peermv.solvers.linear import SOLVED_ROW, row_weights
 ALIKE_WITHIN = 2  # rows whose sizes differ by less need no scaling
 _ROUNDING = 2 * EPSILON  # of |A| |x|
 _LOOSEST = 1e300  # of the tolerances, which must be finite
+_LEAST_SAFE_NORM = 1e-140  # below it squares underflow, and a residual would seem to meet any atol
 _LARGEST_ROUNDING = 1e-4  # only a huge and useless x has more
 
 
@@ -87,7 +88,11 @@ class ResidualCheck:
         return _ROUNDING * self._norm(terms) / self.b_norm
 
     def _norm(self, vector: Array) -> float:
-        return math.hypot(*each_stretch(lambda part: _norm(part * self.unit), vector))
+        def of_stretch(part: Array) -> float:
+            norm = _norm(spare := part * self.unit)
+            return norm if norm > _LEAST_SAFE_NORM else _scaled_norm(spare)
+
+        return math.hypot(*each_stretch(of_stretch, vector))
 
     def _weighted_norm(self, vector: Array) -> float:
         def of_stretch(part: Array, magnitudes: Array) -> float:
@@ -111,8 +116,9 @@ def _scaled_norm(spare: Array) -> float:
     largest = largest_part(spare)
     if not 0 < largest < math.inf:
         return largest
-    spare /= largest
-    return largest * _norm(spare)
+    parts = spare.view(np.float64)  # a complex division would overflow on subnormal numbers
+    parts /= largest
+    return largest * _norm(parts)
 
 
 def _finite(norm: float) -> float:
