@@ -104,7 +104,7 @@ def solve(
     from peermv.cli.detaching import detach
     from peermv.drivers.arguments import RowSums, require_square
     from peermv.drivers.checkpoint_file import CheckpointFile, mention_foreign_start
-    from peermv.drivers.solve.flipping import row_sums
+    from peermv.drivers.flipped_product import flipped_product
     from peermv.matrices import check_vector_path, open_vectors
     from peermv.matrices.flipped_rows import Flip
     from peermv.matrices.summary import MatrixSummary
@@ -134,10 +134,9 @@ def solve(
     if wants_carried and carried is None:
         raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
     rhs = carried if wants_carried or b is None else open_vectors(b, rows=rows)
-    is_left_to_peers = rhs is None and not A.fits_whole
+    is_left_to_peers, flip = rhs is None and not A.fits_whole, Flip(transpose)
     if rhs is None and (checkpoint or x0 or not is_left_to_peers):
-        rhs = row_sums(MatrixSummary(A), transpose)
-    flip = Flip(transpose)
+        rhs = flipped_product(MatrixSummary(A), flip, A.scratch.full(rows, 1.0))
     kept = None if checkpoint is None else CheckpointFile(checkpoint, A, rhs, in_program=False, flip=flip)
     start = None if x0 is None else open_vectors(x0, rows=rows)
     if x0 is not None and rhs is not None:

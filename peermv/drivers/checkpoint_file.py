@@ -13,6 +13,7 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.drivers.arguments import require_square, solver_vectors
 from peermv.drivers.checkpoint_label import Label, read_label, write_labelled
+from peermv.drivers.flipped_product import flipped_product
 from peermv.errors import InputError
 from peermv.matrices import check_vector_path, open_vectors
 from peermv.matrices.fingerprint import fingerprint, fingerprint_of
@@ -53,7 +54,7 @@ class CheckpointFile(os.PathLike[str]):
         self._shape = b.shape
         self._holds_own_x = False
         if self._path.is_file() and self._path.stat().st_size:
-            self._require_replaceable(A, b)
+            self._require_replaceable(A, flip, b)
         _returned.pop(self._path, None)
 
     def __fspath__(self) -> str:
@@ -89,12 +90,12 @@ class CheckpointFile(os.PathLike[str]):
                 self._has_warned = True
                 log.warning("The checkpoint wasn't saved, which doesn't affect the solve. %s", error)
 
-    def _require_replaceable(self, A: RowSource, b: Array) -> None:
+    def _require_replaceable(self, A: RowSource, flip: Flip, b: Array) -> None:
         found, own = read_label(self._path), self._label
         cure = "Name another checkpoint file, or delete this one. It can still be the x0 of any solve."
         self._holds_own_x = found is None or (found.matrix, found.b) == (own.matrix, own.b)
         if found is None:
-            if not _holds_progress(self._path, A, b):
+            if not _holds_progress(self._path, A, flip, b):
                 raise InputError(
                     f"{self._name} exists, and doesn't look like a checkpoint of this problem. {cure}"
                 )
@@ -129,7 +130,7 @@ def _label_of(A: RowSource, flip: Flip, b: Array) -> Label:
 
 
 @np.errstate(all="ignore")
-def _holds_progress(path: Path, A: RowSource, b: Array) -> bool:
+def _holds_progress(path: Path, A: RowSource, flip: Flip, b: Array) -> bool:
     """Whether a file without a label holds an x that a solver may have reached for this problem."""
     try:
         x = open_vectors(path, rows=len(b)).reshape(len(b), -1)
@@ -139,10 +140,10 @@ def _holds_progress(path: Path, A: RowSource, b: Array) -> bool:
     if x.shape != b.shape:
         return False
     columns = range(b.shape[1])
-    return any(_is_progress(A, x, b, column) for column in columns) or not any(each_stretch(np.any, x))
+    return any(_is_progress(A, flip, x, b, one) for one in columns) or not any(each_stretch(np.any, x))
 
 
-def _is_progress(A: RowSource, x: Array, b: Array, column: int) -> bool:
+def _is_progress(A: RowSource, flip: Flip, x: Array, b: Array, column: int) -> bool:
     size = max(each_stretch(lambda rows: np.abs(rows[:, column]).max(), b))
     own_x = A.scratch.empty(len(x), np.result_type(x, size))
     for rows in stretches(*x.shape):
@@ -154,9 +155,8 @@ def _is_progress(A: RowSource, x: Array, b: Array, column: int) -> bool:
         pairs = (residual, residual), (own_b, own_b), (own_x, residual), (own_x, own_b)
         return np.array([np.vdot(*pair) for pair in pairs])
 
-    rr, bb, xr, xb = np.abs(
-        np.sum(list(each_stretch(inner_products, own_x, b, MatrixSummary(A).product(own_x))), axis=0)
-    )
+    product = flipped_product(MatrixSummary(A), flip, own_x)
+    rr, bb, xr, xb = np.abs(np.sum(list(each_stretch(inner_products, own_x, b, product)), axis=0))
     is_closer_than_zero = np.sqrt(rr) < 0.999 * np.sqrt(bb)
     # CG's residual may grow for a long time, but it stays about orthogonal to x.
     return bool(is_closer_than_zero or xr < 0.25 * xb)

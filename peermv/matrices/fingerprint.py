@@ -1,6 +1,7 @@
 """A number that tells one matrix from another, and that can be added up from pieces of rows in any order."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -50,14 +51,16 @@ def _of_block(rows: Selection, block: Csr) -> int:
     return fingerprint(block, span_of(rows).start)
 
 
-def equals_its_transpose(A: RowSource) -> bool:
+def equals_its_transpose(A: RowSource, conjugated: bool = False) -> bool:
     """By the fingerprints of both, which take one pass."""
-    return sum(found for _, found in A.each_block(_asymmetry)) % MODULUS == 0
+    return sum(found for _, found in A.each_block(partial(_asymmetry, conjugated))) % MODULUS == 0
 
 
-def _asymmetry(rows: Selection, block: Csr) -> int:
-    pieces = _pieces(block, span_of(rows).start)
-    return sum(_sum_of_hashes(i, j, values) - _sum_of_hashes(j, i, values) for i, j, values in pieces)
+def _asymmetry(conjugated: bool, rows: Selection, block: Csr) -> int:
+    return sum(
+        _sum_of_hashes(i, j, values) - _sum_of_hashes(j, i, values.conj() if conjugated else values)
+        for i, j, values in _pieces(block, span_of(rows).start)
+    )
 
 
 def _sum_of_hashes(row: Array, column: Array, values: Array) -> int:

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -7,11 +8,14 @@ import pytest
 import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
+from typer.testing import CliRunner
 
 import peermv
+from peermv.cli.app import app
 from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.matrices.fingerprint import MODULUS, fingerprint
 from peermv.matrices.row_source import RowsInMemory
+from tests.solvers.problems import convection
 
 A = peermv.load("poisson2d:30")
 B = np.ones(900)
@@ -116,3 +120,19 @@ def test_the_command_keeps_another_problems_solution(net, tmp_path):
     done = subprocess.run(solve, capture_output=True, text=True)
     assert (done.returncode, path.read_bytes()) == (2, before)
     assert "Name another checkpoint file" in done.stderr
+
+
+def test_the_command_solves_with_the_transpose_down_to_atol(tmp_path):
+    matrix, file = (1 + 2j) * convection(5), tmp_path / "x.npy"
+    scipy.io.mmwrite(tmp_path / "A.mtx", matrix)
+    words = ["solve", tmp_path / "A.mtx", "--peers=2", "--simulate", "--network=lan", "--json"]
+    words += ["--solver=gmres", "--preconditioner=none", "--rtol=0", "--checkpoint", file]
+
+    def run(*more):
+        return CliRunner().invoke(app, [*map(str, words), *more])
+
+    done = run("--transpose", "--atol=1e-2")
+    assert done.exit_code == 0, done.output
+    assert 1e-5 < np.linalg.norm(matrix.T @ (1 - np.load(file))) <= 1e-2
+    assert json.loads(run("--transpose", "--atol=1e-2").stdout)["iterations"] == 0
+    assert "another problem" in str(run("--atol=1e-2").exception)

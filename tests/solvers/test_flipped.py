@@ -5,7 +5,10 @@ import pytest
 import scipy.sparse as sp
 
 import peermv
+from peermv.drivers.checkpoint_file import CheckpointFile
 from peermv.matrices import row_source
+from peermv.matrices.flipped_rows import Flip
+from peermv.matrices.row_source import RowsInMemory
 from peermv.preconditioners import PRECONDITIONERS
 from tests.solvers.problems import convection, hermitian, random_b, true_residual
 
@@ -19,15 +22,16 @@ def assert_solves(matrix, result, b=B):
 
 
 def test_every_preconditioner_follows_the_matrix_back_and_forth():
+    matrix, newer, b = convection(4), convection(4, wind=0.3), B[:16]
     with peermv.simulate(3) as net:
-        D = net.distribute(MATRIX, "gfsnz", fragments=5)
+        D = net.distribute(matrix, "gfsnz", fragments=5)
         for name in PRECONDITIONERS:
-            assert_solves(MATRIX.T, D.T.solve(B, "gmres", name))
-            assert_solves(MATRIX, D.solve(B, "gmres", name))
-        assert_solves(MATRIX.T, D.H.solve(B))
-        D.update(newer := convection(12, wind=0.3))
-        assert_solves(newer.T, D.T.solve(B))
-        assert_solves(newer, D.T.T.solve(B))
+            assert_solves(matrix.T, D.T.solve(b, "gmres", name), b)
+            assert_solves(matrix, D.solve(b, "gmres", name), b)
+        assert_solves(matrix.T, D.H.solve(b), b)
+        D.update(newer)
+        assert_solves(newer.T, D.T.solve(b), b)
+        assert_solves(newer, D.T.T.solve(b), b)
 
 
 @pytest.mark.parametrize("matrix", [hermitian(12), sp.csr_array(MATRIX + 1j * MATRIX.T @ MATRIX)])
@@ -74,3 +78,26 @@ def test_the_baselines_take_only_a_symmetric_matrix():
         assert_solves(symmetric, net.distribute(symmetric, exchange="star").T.solve(B))
         with pytest.raises(peermv.InputError, match="exchange direct"):
             net.distribute(MATRIX, exchange="star").T.solve(B)
+
+
+@pytest.mark.parametrize("mirrored", [1j, -1j, 1j + 5e-14])
+def test_a_streamed_matrix_stands_for_its_transpose_only_if_they_are_equal(mirrored, monkeypatch):
+    """The last is symmetric within rounding, and so nearly singular that the difference counts."""
+    matrix = sp.csr_array([[1, 1j], [mirrored, -1 + 1e-7]])
+    monkeypatch.setattr(row_source, "SMALL_SIZE", 0)
+    with peermv.simulate(1) as net:
+        D = net.distribute(peermv.Rows(matrix.shape, lambda a, b: matrix[a:b]))
+        assert_solves(matrix.T, D.T.solve(B[:2]), B[:2])
+        assert_solves(matrix.conj().T, D.H.solve(B[:2]), B[:2])
+
+
+def test_a_file_without_a_label_is_judged_by_the_flipped_matrix(tmp_path):
+    shift, b, file = 1j * np.roll(np.eye(4), 1, axis=0), np.eye(4)[0], tmp_path / "x.npy"
+    flipped = {Flip(): shift, Flip(True): shift.T, Flip(False, True): -shift, Flip(True, True): -shift.T}
+    for flip, matrix in flipped.items():
+        np.save(file, x := np.linalg.solve(matrix, b))
+        assert (
+            CheckpointFile(file, RowsInMemory(sp.csr_array(shift)), b, flip=flip).saved_start() == x
+        ).all()
+        with pytest.raises(peermv.InputError, match="doesn't look like a checkpoint"):
+            CheckpointFile(file, RowsInMemory(sp.csr_array(shift)), b, flip=Flip(not flip.transposed))

@@ -17,6 +17,7 @@ from peermv.drivers.runner import Runner, require_direct_exchange
 from peermv.drivers.solve import SolveResult, solve
 from peermv.errors import InputError
 from peermv.kernels.cost import product_seconds
+from peermv.matrices.fingerprint import equals_its_transpose
 from peermv.matrices.flipped_rows import Flip, flipped_rows
 from peermv.matrices.summary import MatrixSummary
 from peermv.partitioning import Partition
@@ -52,13 +53,6 @@ async def _flipped_runner(runner: Runner, transposed: bool, conjugated: bool) ->
     return FlippedRunner(runner, matrix)
 
 
-def row_sums(summary: MatrixSummary, transposed: bool, conjugated: bool = False) -> Array:
-    """The flipped matrix times ones."""
-    ones = summary.scratch.full(summary.rows, 1.0)
-    sums = summary.adjoint_product(ones) if transposed else summary.product(ones)
-    return summary.scratch.computed(np.conj, sums) if transposed != conjugated else sums
-
-
 class FlippedRunner:
     """A `Runner` whose every run is on the flipped matrix."""
 
@@ -75,12 +69,10 @@ class FlippedRunner:
 
 
 def _flipped_matrix(summary: MatrixSummary, flip: Flip) -> FlippedMatrix | None:
-    """None if it is the same matrix. One in memory must be so to the last bit."""
+    """None if it is the same matrix to the last bit. A large x magnifies any difference in the residual."""
     source = summary.source
-    if flip.transposed and not source.fits_whole:
-        summary.read_ahead()
-        if summary.hermitian if flip.conjugated or summary.dtype.kind != "c" else summary.complex_symmetric:
-            return None
+    if flip.transposed and not source.fits_whole and equals_its_transpose(source, flip.conjugated):
+        return None
     other = flipped_rows(source, flip)
     if source.fits_whole and _are_equal(source.whole(), other.whole()):
         return None
