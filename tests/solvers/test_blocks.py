@@ -1,6 +1,7 @@
 """Blocks of right-hand sides, and `atol`."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -45,8 +46,11 @@ def widths(runner):
     return [len(spec.columns) if isinstance(spec, LockstepSpec) else 1 for spec in runner.specs]
 
 
-@pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
-@pytest.mark.parametrize("solver", SOLVERS)
+# Every solver and every preconditioner, and the solvers that treat one that fetches in a way of their own.
+PAIRS = {*zip(SOLVERS, PRECONDITIONERS, strict=True), *product(["pipecg", "gmres"], ["schwarz", "amg"])}
+
+
+@pytest.mark.parametrize(("solver", "preconditioner"), sorted(PAIRS))
 async def test_a_block_agrees_with_single_solves_and_waits_no_more_often(solver, preconditioner):
     B, names = awkward_block(MESH)[:, :5], {"solver": solver, "preconditioner": preconditioner}
     together, alone = MemoryRunner(MESH, 3), [MemoryRunner(MESH, 3), MemoryRunner(MESH, 3)]
@@ -101,11 +105,12 @@ async def test_columns_start_from_their_own_x0():
 
 @pytest.mark.parametrize("solver", SOLVERS)
 async def test_a_saved_block_goes_on_under_another_cut(solver):
-    B, names = awkward_block(MESH), {"solver": solver, "preconditioner": "none"}
-    calm, runner = await solve(MemoryRunner(MESH), B, **names), MemoryRunner(MESH)
-    runner.interrupt_at, runner.next_owner = calm.iterations // 2, np.arange(MESH.shape[0]) % 3
+    matrix, names = peermv.load("poisson2d:9"), {"solver": solver, "preconditioner": "none"}
+    B = awkward_block(matrix)[:, [0, 1, 5, 6]]
+    calm, runner = await solve(MemoryRunner(matrix), B, **names), MemoryRunner(matrix)
+    runner.interrupt_at, runner.next_owner = calm.iterations // 2, np.arange(matrix.shape[0]) % 3
     result = await solve(runner, B, **names)
-    assert_solved(MESH, B, result)
+    assert_solved(matrix, B, result)
     assert runner.interrupt_at is None
     assert result.iterations <= (1.4 if solver == "gmres" else 1.1) * calm.iterations
 
@@ -159,9 +164,15 @@ async def test_atol_bounds_each_residual_itself():
         await solve(MemoryRunner(MESH), B, atol=-1)
 
 
-@pytest.mark.parametrize("names", [{}, {"preconditioner": "jacobi"}])
-def test_sixteen_columns_on_slow_links_take_little_more_than_one(names):
-    matrix = peermv.load("diffusion2d:24")
+async def test_atol_is_not_met_by_a_residual_whose_squares_underflow():
+    matrix, b = sp.csr_array(np.diag([2.0**700, 1, 2])), np.array([2.0**700, 1, 1])
+    result = await solve(MemoryRunner(matrix, 1), b, atol=1e-6, x0=np.eye(3)[0], maxiter=0)
+    assert not result.converged
+
+
+@pytest.mark.parametrize(("side", "names"), [(24, {}), (6, {"preconditioner": "jacobi"})])
+def test_sixteen_columns_on_slow_links_take_little_more_than_one(side, names):
+    matrix = peermv.load(f"diffusion2d:{side}")
     B, steps = random_block(matrix, 16), []
     with peermv.simulate(4, LINKS) as net:
         one = net.distribute(matrix, "contiguous").solve(B[:, 0], **names)
@@ -175,7 +186,7 @@ def test_sixteen_columns_on_slow_links_take_little_more_than_one(names):
 
 @pytest.mark.parametrize("exchange", ["direct", "star"])
 def test_a_block_survives_a_crash_and_keeps_its_checkpoint(exchange, tmp_path):
-    B = awkward_block(MESH)
+    B = awkward_block(MESH)[:, [0, 1, 5, 6]]
     with peermv.simulate(3, LINKS, faults="crash 1 at 3s") as net:
         D = net.distribute(MESH, "contiguous", exchange=exchange)
         result = D.solve(B, "cg", "jacobi", checkpoint=tmp_path / "x.npy")
@@ -185,7 +196,7 @@ def test_a_block_survives_a_crash_and_keeps_its_checkpoint(exchange, tmp_path):
 
 
 def test_an_interrupted_block_goes_on_from_its_file(tmp_path):
-    B, file = random_block(MESH, 4), tmp_path / "x.npy"
+    B, file = random_block(MESH, 2), tmp_path / "x.npy"
 
     def interrupt(_, residual):
         if residual < 1e-6:

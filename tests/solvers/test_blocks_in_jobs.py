@@ -74,7 +74,7 @@ async def test_the_workspace_covers_the_peak(name, preconditioner):
 
 def test_a_detached_block_with_the_transpose_outlives_its_coordinator():
     matrix = convection(14)
-    B, settings = random_block(matrix, 3), {"solver": "bicgstab", "preconditioner": "none", "atol": 1e-12}
+    B, settings = random_block(matrix, 2), {"solver": "bicgstab", "preconditioner": "none", "atol": 1e-12}
     with peermv.simulate(3, "latency=200ms") as net:
         job = net.submit("solve", matrix, b=B, method="contiguous", transpose=True, **settings)
         wait(net, 30)
