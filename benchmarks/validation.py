@@ -15,7 +15,6 @@ from validation_cases import CASES, PACKETS, SILENT_AT_S
 from msgspec.structs import replace
 
 import peermv
-from peermv.links.packet_costs import PACKET_S
 from peermv.machine import usable_cores
 from tests.netns.lab import Lab, missing
 from tests.netns.peers import LabNetwork
@@ -25,13 +24,11 @@ MOST_STOLEN = 0.03  # every stolen millisecond delays a message
 SEEDS_UNDER_LOSS = 4
 
 
-def simulated_seconds(case, links, packet_s, measure=False):
-    """All hosts share this machine's cores, as the real ones do."""
+def simulated_seconds(case, links, measure=False):
     peers, seconds = len(links.peers), []
     faults = f"cut peer {peers} at {SILENT_AT_S}s" if case.loses_a_peer else None
     for seed in range(SEEDS_UNDER_LOSS if links.loss else 1):
-        crowded = replace(links, shared_cores=usable_cores(), packet_s=packet_s)
-        with peermv.simulate(peers, crowded, seed, faults=faults, measure=measure) as net:
+        with peermv.simulate(peers, links, seed, faults=faults, measure=measure) as net:
             seconds.append(case.prepare(net, peers)())
     return statistics.mean(seconds)
 
@@ -111,17 +108,18 @@ def compare(name, options, packet_s):
         errors.append(simulated_s / real_s - 1)
         return f"{simulated_s:10.2f} s{real_s:10.2f} s{errors[-1]:+8.1%}"
 
-    if "namespaces" in packet_s:
+    if packet_s is not None:
         real_s, links = namespace_seconds(name, options)
-        row += columns(simulated_seconds(case, links, packet_s["namespaces"], measure=True), real_s)
+        crowded = replace(links, shared_cores=usable_cores(), packet_s=packet_s)
+        row += columns(simulated_seconds(case, crowded, measure=True), real_s)
     else:
         row += " " * 32
     delays = []
-    if "emulator" in packet_s:
-        times_s = (
-            simulated_seconds(case, case.links, packet_s["emulator"]),
-            emulated_seconds(case, options.repeats),
-        )
+    if options.against in ("emulator", "both") or (options.against is None and case.is_basic):
+        # The emulator hides the waits for a core inside its latency, so each host gets one. But its peers
+        # know that they share a machine, and wait longer for a silent one.
+        links = replace(case.links, shared_cores=len(case.links.peers) + 1 if case.loses_a_peer else None)
+        times_s = simulated_seconds(case, links), emulated_seconds(case, options.repeats)
         row += columns(*times_s)
         if name == "pipelined":
             delays = [seconds / 100 / case.links.latency_s(1, 2) for seconds in times_s]
@@ -138,7 +136,11 @@ def compare(name, options, packet_s):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"names or their beginnings, from: {', '.join(CASES)}")
-    parser.add_argument("--against", choices=("namespaces", "emulator"), help="by default both")
+    parser.add_argument(
+        "--against",
+        choices=("namespaces", "emulator", "both"),
+        help="by default the namespaces, and the emulator in the first five cases",
+    )
     parser.add_argument("--repeats", type=int, default=1, help="real runs to take the median of")
     parser.add_argument("--tcp", default="cubic", help="the namespaces' congestion control")
     parser.add_argument("--submit", help=argparse.SUPPRESS)  # this file, run inside the submitter's namespace
@@ -150,15 +152,10 @@ def main():
             parser.error(f"no case begins with {start!r}. Choose from: {', '.join(CASES)}")
     if missing():
         print(f"No namespaces: {missing()}.")
-    packet_s = {}
+    packet_s = None
     if options.against != "emulator" and not missing():
-        packet_s["namespaces"] = namespace_seconds("packets", options)[0]
-    if options.against != "namespaces":
-        packet_s["emulator"] = (
-            emulated_seconds(PACKETS, options.repeats) if sys.platform == "linux" else PACKET_S
-        )
-    for world, seconds in packet_s.items():
-        print(f"Against the {world}: cores={usable_cores()},packet={seconds * 1e6:.0f}us")
+        packet_s = namespace_seconds("packets", options)[0]
+        print(f"The namespaces are simulated with cores={usable_cores()},packet={packet_s * 1e6:.0f}us.")
     print("case         target   simulated  namespaces   error   simulated    emulated   error")
     met = [
         compare(name, options, packet_s) for name in CASES if name.startswith(tuple(options.cases or [""]))

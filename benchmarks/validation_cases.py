@@ -106,6 +106,10 @@ class Case:
     is_cold: bool = False  # it can't be repeated on the same peers
     loses_a_peer: bool = False
 
+    @property
+    def is_basic(self):
+        return self.target <= 0.10
+
 
 _NEAR, _FAR = host(2, 100), host(2, 100, site=1)
 TWO_SITES = LinkModel(
