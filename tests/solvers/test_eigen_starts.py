@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from peermv.drivers.eigen import eigen
 from peermv.errors import InputError
@@ -32,6 +33,17 @@ async def test_exact_vectors_of_other_pairs_mislead_nobody(which, k, given):
     result = await find(k, which, VECTORS[:, order][:, given])
     assert result
     np.testing.assert_allclose(result.values, VALUES[order][:k], rtol=1e-9)
+
+
+@pytest.mark.parametrize("which", ["smallest", "largest", "magnitude"])
+@pytest.mark.parametrize("copies", [3, 6])
+async def test_wrong_guesses_hide_no_copy_of_a_repeated_value(which, copies):
+    matrix = sp.block_diag([load("poisson2d:5")] * copies, "csr")
+    values, vectors = np.linalg.eigh(matrix.toarray())
+    order = np.argsort(values if which == "smallest" else -values)
+    result = await find(copies, which, vectors[:, order[copies : 2 * copies]], matrix)
+    assert result
+    np.testing.assert_allclose(result.values, values[order[:copies]], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

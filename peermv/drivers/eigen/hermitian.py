@@ -19,7 +19,7 @@ from peermv.planning.solver_choice import SolverChoice
 from peermv.preconditioners.descriptor import PreconditionerError
 from peermv.solvers.eigen_residuals import RELATIVE_ROUNDING, rounding_share
 from peermv.solvers.lobpcg import LobpcgSpec
-from peermv.solvers.monitor import CONVERGED
+from peermv.solvers.monitor import CONVERGED, MAXITER
 from peermv.solvers.ritz import MAX_EIGENPAIRS
 from peermv.solvers.state import State
 
@@ -27,11 +27,14 @@ from peermv.solvers.state import State
 _ROUNDING_OF_A_VALUE = 1e-5
 _RIGID_MOTIONS = 6  # a block that holds only some of them converges slowly
 _MOST_OVERLAP = 1e-6  # of two vectors that should be orthogonal
+_UNGUESSED = 2  # vectors that start at random, however many guesses there are
+_FORESEEN = 0.5  # the share of a vector's square that lies within the guesses
+_DEPENDENT = 1e-8  # of the greatest eigenvalue of the guesses' Gram matrix
 
 
 async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
     """The pairs, and "converged" or why they aren't claimed."""
-    pairs, cause = await _pairs_of_hermitian_part(runs, problem)
+    pairs, cause = await _complete_pairs(runs, problem)
     if cause != CONVERGED or not _is_skewed(problem.summary):
         return pairs, cause
 
@@ -46,6 +49,36 @@ async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pai
         max(problem.rtol, _ROUNDING_OF_A_VALUE) * np.abs(pairs.values) + RELATIVE_ROUNDING * pairs.sizes
     )
     return pairs, CONVERGED if (shifts <= bearable).all() else SKEWED
+
+
+async def _complete_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
+    """If the guesses missed much, more may be missing. What was found is the next guess, and then none."""
+    pairs, cause = await _pairs_of_hermitian_part(runs, problem)
+    for start in (pairs.vectors, None):
+        if cause != CONVERGED or problem.start is None:
+            break
+        if not await runs.compute(2 * problem.count, partial(_outgrew_guesses, problem, pairs.vectors)):
+            break
+        if not runs.may_go_on:
+            return pairs, MAXITER
+        problem = replace(problem, start=start, seed=(problem.seed + 1) % 2**32)
+        pairs, cause = await _pairs_of_hermitian_part(runs, problem)
+    return pairs, cause
+
+
+def _outgrew_guesses(problem: Eigenproblem, vectors: Array) -> bool:
+    """Whether all vectors that began at random may be among the wanted, with none left to look further."""
+    guesses = _guesses(problem)
+    assert guesses is not None
+    searchers = _UNGUESSED + max(0, problem.count - guesses.shape[1])
+    if problem.which == "magnitude":  # they divide between the two ends
+        searchers //= 2
+    if searchers >= problem.count:
+        return False
+    weighed = problem.mass_product(guesses).conj().T
+    overlaps, inverse = weighed @ vectors, np.linalg.pinv(weighed @ guesses, _DEPENDENT, hermitian=True)
+    squared_cosines = np.linalg.eigvalsh(overlaps.conj().T @ inverse @ overlaps)
+    return int((squared_cosines < _FORESEEN).sum()) >= searchers
 
 
 async def _pairs_of_hermitian_part(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs, str]:
@@ -65,7 +98,7 @@ async def _best_attempt(
     rows = summary.rows if free is None else int(free.sum())
     # Spare vectors keep a close neighbour of the last wanted value from slowing it.
     guesses = _guesses(problem)
-    unguessed = 2 + (0 if guesses is None else guesses.shape[1]) - problem.count  # two start at random
+    unguessed = _UNGUESSED + (0 if guesses is None else guesses.shape[1]) - problem.count
     beyond_rigid = _RIGID_MOTIONS + 2 - problem.count if problem.mass and problem.which == "smallest" else 0
     spares = min(max(2, problem.count // 5, unguessed, beyond_rigid), rows - problem.count)
     plain = LobpcgSpec(
