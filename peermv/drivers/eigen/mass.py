@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import splu
 
 from peermv.arrays import Array, Csr, csr_view
 from peermv.errors import InputError
@@ -66,8 +68,8 @@ def checked_mass(matrix: Csr) -> Mass:
 def _require_definite(matrix: Csr) -> None:
     """By CG from a random vector, which can't converge without meeting each eigenvalue that isn't positive.
 
-    Scaled by its diagonal, a mass matrix needs a few dozen steps however fine its mesh is. A matrix that is
-    still undecided at the end has no eigenvalue far below zero.
+    Scaled by its diagonal, a mass matrix needs a few dozen steps however fine its mesh is. One that is still
+    undecided at the end is factored.
     """
     rows, scale = matrix.shape[0], matrix.diagonal().real ** -0.5
     residual = np.random.default_rng(0).standard_normal(rows).astype(matrix.dtype)
@@ -84,3 +86,15 @@ def _require_definite(matrix: Csr) -> None:
             return
         direction *= square / earlier
         direction += residual
+    scaling = scipy.sparse.diags_array(scale)
+    if not _has_positive_pivots(scaling @ matrix @ scaling - _SINGULAR * scipy.sparse.eye_array(rows)):
+        raise InputError(f"{_NEEDS}, and this one is singular or has a negative eigenvalue.")
+
+
+def _has_positive_pivots(matrix: Csr) -> bool:
+    """By Sylvester's law, pivots from the diagonal have the signs of the eigenvalues."""
+    try:
+        factors = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    except RuntimeError:  # a pivot is zero
+        return False
+    return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal().real > 0).all())
