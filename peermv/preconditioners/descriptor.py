@@ -45,6 +45,11 @@ class Preconditioner(ABC):
         for r, out in zip(rs, outs, strict=True):
             await self.apply(r, out)
 
+    async def apply_and_project(self, rs: Array, outs: Array, onto: Array) -> Array | None:
+        """`apply_each` for rows. It returns the total of outs ontoᴴ if that costs it no further delay."""
+        await self.apply_each(list(rs), list(outs))
+        return None
+
     def forget_columns(self) -> None:  # noqa: B027
         """Free what `apply_each` has kept for its next call."""
 

@@ -2,8 +2,9 @@
 
 A block of vectors X moves within the span of itself, its last steps P and its preconditioned residuals W. The
 block is wider than the count of wanted pairs, so it finds every copy of a repeated eigenvalue. An iteration
-takes one product of the vectors that still move, and two sums, or three once W has proved to lie almost
-within X and P. It works on A ÷ ‖A‖ to keep squares in range.
+takes one product of the vectors that still move, and two sums. Once W has proved to lie almost within X and P
+there is a third, which may travel with the preconditioner's messages. It works on A ÷ ‖A‖ to keep squares in
+range.
 
 With a mass matrix it solves A x = λ M x, and all lengths and angles are those that M gives.
 
@@ -121,6 +122,7 @@ class _Block(Monitor):
         self._peak_weights = np.zeros(self._width)  # since the last refresh
         self._refresh_at = 0
         self._orthogonalizes = False
+        self._holds_only_null = False
 
     async def start(self) -> None:
         state = self.state
@@ -147,11 +149,7 @@ class _Block(Monitor):
         squares = await self._A.processor.run(self._seconds(8 * self._width, 0), self._form_residuals)
         size = kept if pause else kept + len(self._moving)
         if self._preconditioner.form != Form.IDENTITY and size > kept:
-            steps, residuals = self._basis[kept:size], self._images[kept:size]
-            np.multiply(steps, self._spec.matrix_norm, out=residuals)
-            await self._preconditioner.apply_each(list(residuals), list(steps))
-            if self._orthogonalizes:
-                await self._orthogonalize(steps)
+            await self._precondition(self._basis[kept:size], self._images[kept:size])
         skews = self._spec.asymmetry * self._weights**2
         matters = bool((skews > _BEARABLE_SKEW * np.abs(self._values)).any())
         await self._multiply(kept, size, symmetrize=matters)
@@ -196,8 +194,22 @@ class _Block(Monitor):
             images *= self._free
             self._weighed[start:stop] *= self._free
 
-    async def _orthogonalize(self, steps: Array) -> None:
-        """Take X and P out of W, before its products are formed."""
+    async def _precondition(self, steps: Array, residuals: Array) -> None:
+        """Turn the residuals in `steps` into W. `residuals` is room to work in."""
+        M = self._preconditioner
+        np.multiply(steps, self._spec.matrix_norm, out=residuals)
+        if self._holds_only_null:
+            # Out of rounding, M makes null vectors beyond the block, which drown the steps. A removes them.
+            await M.apply_each(list(residuals), list(steps))
+            await self._A.multiply(steps.T, residuals.T)
+        if self._orthogonalizes:
+            overlaps = await M.apply_and_project(residuals, steps, self._weighed[: self._kept])
+            await self._orthogonalize(steps, overlaps)
+        else:
+            await M.apply_each(list(residuals), list(steps))
+
+    async def _orthogonalize(self, steps: Array, known: Array | None) -> None:
+        """Take X and P out of W, before its products are formed. Their overlaps may be `known`."""
         kept, run = self._kept, self._A.processor.run
         if self._free is not None:
             steps *= self._free
@@ -206,13 +218,14 @@ class _Block(Monitor):
             terms = (steps[:, rows] @ self._weighed[:kept, rows].conj().T for rows in self._chunks())
             return sum(terms, np.zeros((len(steps), kept), self._dtype))
 
-        def subtract() -> None:
+        def subtract(overlaps: Array) -> None:
             for rows in self._chunks():
                 steps[:, rows] -= overlaps @ self._basis[:kept, rows]
 
         cost_s = self._seconds(kept, len(steps))
-        overlaps = await self._A.start_sum(await run(cost_s, np.errstate(all="ignore")(own_overlaps)))
-        await run(cost_s, np.errstate(all="ignore")(subtract))
+        if known is None:
+            known = await self._A.start_sum(await run(cost_s, np.errstate(all="ignore")(own_overlaps)))
+        await run(cost_s, np.errstate(all="ignore")(subtract), known)
 
     def _watch_overlaps(self, gram: Array) -> None:
         """The preconditioner of a nearly singular matrix may return little but what X and P span."""
@@ -290,9 +303,9 @@ class _Block(Monitor):
             deciding = np.union1d(deciding, self._unsettled(order[spec.count - 1]))
         self._earlier_values = self._values
         self.judge(float(residuals[deciding].max()))
-        is_stalled = self._orthogonalizes and self.iteration - self._milestone_iteration > _NULL_PATIENCE
-        if is_stalled and (np.abs(self._values) <= RELATIVE_ROUNDING * weights**2).all():
-            # Null vectors beyond the block, which the preconditioner makes out of rounding, drown the steps.
+        is_null = np.abs(self._values) <= RELATIVE_ROUNDING * weights**2
+        self._holds_only_null = self._orthogonalizes and bool(is_null.all())
+        if self._holds_only_null and self.iteration - self._milestone_iteration > _NULL_PATIENCE:
             self.state.ending = self.state.ending or STAGNATION
 
     def _unsettled(self, last: int) -> Array:
@@ -301,7 +314,7 @@ class _Block(Monitor):
         A guess may be exact, and of the wrong pair. Only those that began at random would then find out.
         """
         merit, earlier = (merits(one, self._spec.which) for one in (self._values, self._earlier_values))
-        to_come = np.abs(merit - earlier) * (self.iteration - self._began)
+        to_come = np.abs(merit - earlier) * self.iteration
         return np.flatnonzero(to_come > np.maximum(_SETTLED * (merit[last] - merit), EPSILON * np.abs(merit)))
 
     async def _rotate(self, gram: Array, projected: Array, moved: Array) -> None:

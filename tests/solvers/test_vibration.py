@@ -1,5 +1,7 @@
 """K x = λ M x, against LAPACK and against ARPACK with shift-invert."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -7,6 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import eigsh
 
 from peermv.drivers.eigen import eigen
+from peermv.drivers.eigen.mass import checked_mass
 from peermv.errors import InputError
 from peermv.matrices import load
 from peermv.planning.solver_choice import SolverChoice
@@ -76,10 +79,10 @@ async def test_multigrid_finds_each_component_of_a_graph(preconditioner):
     assert_modes(await find(L, None, maxiter=60), L, sp.eye_array(L.shape[0]), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("preconditioner", ["amg", "block"], indirect=True)
+@pytest.mark.parametrize("preconditioner", ["amg", "block", "schwarz"], indirect=True)
 async def test_more_null_vectors_than_the_block_holds(preconditioner):
     L = sp.block_diag([graph_laplacian(side) for side in range(2, 18)], "csr")
-    assert_modes(await find(L, None, 2, maxiter=600), L, sp.eye_array(L.shape[0]), np.zeros(2), atol=1e-12)
+    assert_modes(await find(L, None, 2, maxiter=80), L, sp.eye_array(L.shape[0]), np.zeros(2), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +94,21 @@ async def test_the_delays_of_an_iteration(preconditioner, delays):
     for runner, iterations in ((short, 3), (long, 13)):
         await eigen(runner, k=6, which="smallest", M=M, maxiter=iterations)
     assert long.delays - short.delays == 10 * delays
+
+
+@pytest.mark.parametrize("preconditioner", ["schwarz"], indirect=True)
+@pytest.mark.parametrize("phase", [1.0, 1j])
+async def test_a_free_block_takes_no_further_delay(preconditioner, phase):
+    K, M, _ = solid(12, 2, 2, jitter=0.2)
+    turn = sp.diags_array(phase ** np.arange(K.shape[0]))
+    K, M = (sp.csr_array(turn @ one @ turn.conj()) for one in (K, M))
+    short, long = MemoryRunner(K, 4), MemoryRunner(K, 4)
+    await eigen(short, k=9, which="smallest", M=M, maxiter=3)
+    result = await eigen(long, k=9, which="smallest", M=M, maxiter=120)
+    expected = scipy.linalg.eigh(K.toarray(), M.toarray(), eigvals_only=True)[:9]
+    assert_modes(result, K, M, expected, atol=1e-8 * expected[6])
+    refreshes = 5  # each is one more product
+    assert long.delays - short.delays <= 5 * (result.iterations - 3) + refreshes
 
 
 @pytest.mark.parametrize("length", [1e-3, 2.0, 1e4])
@@ -190,6 +208,14 @@ def _with(entry, value):
 async def test_a_bad_mass_matrix_is_refused(M, words):
     with pytest.raises(InputError, match=words):
         await find(load("poisson2d:6"), M)
+
+
+@pytest.mark.parametrize("least", [-1e-8, 0, 1e-8])
+def test_a_mass_matrix_too_ill_conditioned_for_cg_to_judge(least):
+    slopes = sp.diags_array([1.0, -1.0], offsets=[0, 1], shape=(2999, 3000))
+    M = sp.csr_array(slopes.T @ slopes @ slopes.T @ slopes + least * sp.eye_array(3000))
+    with nullcontext() if least > 0 else pytest.raises(InputError, match="singular or has a negative"):
+        checked_mass(M)
 
 
 async def test_what_a_mass_matrix_does_not_go_with():

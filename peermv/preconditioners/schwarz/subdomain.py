@@ -1,6 +1,6 @@
 """A peer's rows, and the overlap: those of its neighbours that lie within a few steps of them."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import numpy as np
 import scipy.sparse
@@ -31,12 +31,18 @@ class Borrowing:
 
     async def entries(self, own: Array) -> Array:
         """The borrowed entries of a vector, or of a block with one in each column."""
-        arrived = await self._exchange(
-            [(rank, own[rows]) for rank, rows in self._lends.items()], self._places
-        )
-        return np.concatenate(
-            [own[:0], *(arrived[rank].reshape(-1, *own.shape[1:]) for rank in self._places)]
-        )
+        return await self.start_entries(own)()
+
+    def start_entries(self, own: Array) -> Callable[[], Awaitable[Array]]:
+        """Send this peer's share of `entries` at once. The call that it returns waits for the rest."""
+        arriving = self._exchange([(rank, own[rows]) for rank, rows in self._lends.items()], self._places)
+
+        async def finish() -> Array:
+            arrived = await arriving
+            parts = (arrived[rank].reshape(-1, *own.shape[1:]) for rank in self._places)
+            return np.concatenate([own[:0], *parts])
+
+        return finish
 
     async def give_back(self, borrowed: Array, own: Array) -> None:
         """The reverse of `entries`: each owner adds what the others have for its rows."""

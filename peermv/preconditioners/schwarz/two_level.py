@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from peermv.arrays import Array
-from peermv.kernels.cost import vector_seconds
+from peermv.kernels.cost import dense_seconds, vector_seconds
 from peermv.linalg import LocalOperator
 from peermv.preconditioners.descriptor import FetchingPreconditioner
 from peermv.preconditioners.factors import Factors
@@ -66,6 +66,28 @@ class Schwarz(FetchingPreconditioner):
             solutions = list(block.T)
         for out, solution in zip(outs, solutions, strict=True):
             out[:] = solution[:height]
+
+    async def apply_and_project(self, rs: Array, outs: Array, onto: Array) -> Array | None:
+        """Each peer projects its subdomain's whole solutions, so the sum travels while it gives them back."""
+        if not self._symmetric:
+            return await super().apply_and_project(rs, outs, onto)
+        run, height = self._A.processor.run, rs.shape[1]
+        borrowing = self._overlap.start_entries(onto.T)
+        fetched = await self.fetch_each(list(rs))
+        borrowed = await borrowing()
+        block = np.empty((height + self._overlap.count, len(rs)), rs.dtype)
+        for column, own in enumerate(zip(rs, fetched, strict=True)):
+            block[:, column] = await run(self._cost_s, self._solve, *own)
+
+        @np.errstate(all="ignore")
+        def project() -> Array:
+            return np.asarray(onto @ block[:height].conj() + borrowed.T @ block[height:].conj()).conj().T
+
+        cost_s = dense_seconds(len(block), len(onto), len(rs), rs.dtype.itemsize)
+        total = self._A.start_sum(await run(cost_s, project))
+        await self._overlap.give_back(block[height:], block)
+        outs[:] = block[:height].T
+        return await total
 
     @np.errstate(all="ignore")
     def _solve(self, r: Array, fetched: Array) -> Array:
