@@ -17,7 +17,7 @@ from peermv.protocol.messages import Usage
 
 GAP_IN_COSTS = 40  # so that checkpoints take about 3% of the time
 SHORTEST_GAP_IN_COSTS = 8  # however often peers are lost
-SHORTEST_GAP_IN_ROUND_TRIPS = 10  # a recovery takes half of that, however fresh its checkpoint is
+SHORTEST_GAP_IN_ROUND_TRIPS = 7  # a recovery takes about as many, however fresh its checkpoint is
 SMALLEST_COST_S = 0.003  # a small solve loses little without checkpoints
 MESSAGE_COST_S = 0.2e-3
 SHARED_BYTES_PER_S, SENT_BYTES_PER_S = 3e9, 0.45e9
