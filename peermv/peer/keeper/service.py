@@ -93,6 +93,7 @@ class KeeperService:
     def start(self) -> None:
         if self.jobs and self._reviewing is None:
             self._reviewing = self.spawn(self._keep_reviewing(RETURN_WITHIN_S))
+            self.spawn(self._check_results())
         if self._world.compute.timed:  # simulated hosts share no disk
             self.spawn(self._keep_adopting())
             self.spawn(self._keep_handing_back())
@@ -153,6 +154,12 @@ class KeeperService:
             self.jobs[copy.manifest.id] = KeptJob(self.context, copy)
             if copy.damage:
                 log.error("The copy of job %s here can't be used: %s.", copy.manifest.id, copy.damage)
+
+    async def _check_results(self) -> None:
+        """Nobody may read this copy of a result while there is still another to mend it from."""
+        for job in list(self.jobs.values()):
+            if job.manifest.state == "done" and self.jobs.get(job.id) is job:
+                await job.look_for_damage()
 
     async def _keep_adopting(self) -> None:
         while True:
