@@ -176,6 +176,7 @@ def _predict(sweep: Sweep, cell: Cell, A: Csr) -> CellOutcome:
         # x goes out and y comes back through the submitter, which takes as long as a product under star.
         power, product_s = sweep.options.get("power", 1), prediction.product_s
         around_s = product_s["star" if cell.exchange == "direct" else cell.exchange]
+        around_s += prediction.connecting_s if cell.exchange == "direct" and power > 1 else 0.0
         measures["seconds"] = around_s + (power - 1) * product_s[cell.exchange]
     return CellOutcome(OK, measures, {"method": cut.method, "fragments": str(cut.count)})
 
