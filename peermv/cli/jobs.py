@@ -182,7 +182,7 @@ def eigen(
         str, Option(metavar="W", help="largest or smallest, by real part, or magnitude.")
     ] = "largest",
     mass: Annotated[
-        str | None, Option(metavar="FILE", help="The mass matrix M, to solve A x = λ M x."), Reads()
+        str | None, Option(metavar="FILE", help="The mass matrix M, to solve A x = lambda M x."), Reads()
     ] = None,
     v0: Annotated[
         Path | None, Option(metavar="FILE", help="Start from these guesses at the vectors."), Reads()

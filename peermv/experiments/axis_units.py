@@ -31,7 +31,7 @@ class Reading(NamedTuple):
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
 
-class _Setting(NamedTuple):
+class _SweptValue(NamedTuple):
     """A quantity that a level may set."""
 
     name: str
@@ -48,26 +48,26 @@ def _latencies(network: LinkModel) -> list[float]:
 
 
 # By the key that sets each. The first that explains the names is taken.
-_SETTINGS: dict[str, dict[str, _Setting]] = {
+_SWEPT_VALUES: dict[str, dict[str, _SweptValue]] = {
     "network": {
-        "latency": _Setting("Latency", SECONDS, _latencies),
-        "bandwidth": _Setting(
+        "latency": _SweptValue("Latency", SECONDS, _latencies),
+        "bandwidth": _SweptValue(
             "Bandwidth", RATES, lambda net: [*{*_rates(net.peers, "up")} & {*_rates(net.peers, "down")}]
         ),
-        "uplink": _Setting("Uplink", RATES, lambda net: _rates(net.peers, "up")),
-        "downlink": _Setting("Downlink", RATES, lambda net: _rates(net.peers, "down")),
-        "sites": _Setting("Shared link", RATES, lambda net: _rates(net.site_links, "up", "down")),
-        "loss": _Setting("Packet loss", SHARES, lambda net: [net.loss]),
-        "jitter": _Setting("Jitter", SECONDS, lambda net: [net.jitter_s]),
-        "last_mile": _Setting("Last mile", SECONDS, lambda net: [host.last_mile_s for host in net.peers]),
-        "cores": _Setting("Shared cores", PLAIN, lambda net: [net.shared_cores]),
+        "uplink": _SweptValue("Uplink", RATES, lambda net: _rates(net.peers, "up")),
+        "downlink": _SweptValue("Downlink", RATES, lambda net: _rates(net.peers, "down")),
+        "sites": _SweptValue("Shared link", RATES, lambda net: _rates(net.site_links, "up", "down")),
+        "loss": _SweptValue("Packet loss", SHARES, lambda net: [net.loss]),
+        "jitter": _SweptValue("Jitter", SECONDS, lambda net: [net.jitter_s]),
+        "last_mile": _SweptValue("Last mile", SECONDS, lambda net: [host.last_mile_s for host in net.peers]),
+        "cores": _SweptValue("Shared cores", PLAIN, lambda net: [net.shared_cores]),
     },
     "faults": {
-        "lifetime": _Setting("Mean lifetime", SECONDS, lambda one: [one.churn and one.churn.lifetime_s]),
-        "downtime": _Setting("Mean downtime", SECONDS, lambda one: [one.churn and one.churn.downtime_s]),
+        "lifetime": _SweptValue("Mean lifetime", SECONDS, lambda one: [one.churn and one.churn.lifetime_s]),
+        "downtime": _SweptValue("Mean downtime", SECONDS, lambda one: [one.churn and one.churn.downtime_s]),
     },
-    "patience": {"": _Setting("Patience", SECONDS, lambda seconds: [seconds])},
-    "checkpoint_interval": {"": _Setting("Checkpoint interval", SECONDS, lambda seconds: [seconds])},
+    "patience": {"": _SweptValue("Patience", SECONDS, lambda seconds: [seconds])},
+    "checkpoint_interval": {"": _SweptValue("Checkpoint interval", SECONDS, lambda seconds: [seconds])},
 }
 
 
@@ -78,7 +78,7 @@ def read_axis(axis: str, levels: Sequence[Level], inputs: Mapping[str, Input]) -
     if not inputs:
         return Reading(name, "", texts, numbers if len(numbers) == len(levels) else {})
     items = {level: inputs[str(level)] for level in levels}
-    settings = _SETTINGS.get(axis, {})
+    settings = _SWEPT_VALUES.get(axis, {})
     is_unnamed = all(level == item.name for level, item in items.items())
     if is_unnamed and (listed := _as_listed(items, settings)):
         return listed
@@ -97,13 +97,13 @@ def _number(level: object) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _values(setting: _Setting, item: Input) -> set[float]:
+def _values(setting: _SweptValue, item: Input) -> set[float]:
     found = [] if item.value is None else setting.values(item.value)
     return {number for value in found if (number := _number(value)) is not None}
 
 
 def _as_named(
-    numbers: Mapping[Level, float], items: Mapping[Level, Input], settings: Mapping[str, _Setting]
+    numbers: Mapping[Level, float], items: Mapping[Level, Input], settings: Mapping[str, _SweptValue]
 ) -> tuple[str, str] | None:
     """The quantity and the unit in which each level's name is its value."""
     for setting in settings.values() if numbers else ():
@@ -126,7 +126,7 @@ def _as_written(numbers: Mapping[Level, float], items: Mapping[Level, Input]) ->
     return min(common, default=None)
 
 
-def _as_listed(items: Mapping[Level, Input], settings: Mapping[str, _Setting]) -> Reading | None:
+def _as_listed(items: Mapping[Level, Input], settings: Mapping[str, _SweptValue]) -> Reading | None:
     """Levels without names that differ in one quantity, such as "latency=5ms" and "latency=1s"."""
     parts = [set(re.split(r"\s*,\s*", item.name.lower())) for item in items.values()]
     differing = set.union(*parts) - set.intersection(*parts)

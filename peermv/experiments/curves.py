@@ -25,7 +25,7 @@ MARKER_POINTS, NESTING_POINTS, WIDEST_NEST_POINTS = 5.5, 3.6, 18  # beside text 
 DASH = 3.5  # in widths of the line
 
 
-class Curve(NamedTuple):
+class PlottedCurve(NamedTuple):
     """One series in one panel."""
 
     number: int  # its place in the legend, which gives its colour and shape
@@ -48,7 +48,7 @@ def look(number: int, line: str, zoom: float) -> dict[str, Any]:
     }
 
 
-def draw_curves(axes: "Axes", curves: Sequence[Curve], zoom: float) -> bool:
+def draw_curves(axes: "Axes", curves: Sequence[PlottedCurve], zoom: float) -> bool:
     """The scales and limits must be final. Returns whether any points coincide."""
     to_panel = axes.transScale + axes.transLimits
     places = [to_panel.transform(np.array(curve.points, float).reshape(-1, 2)) for curve in curves]
@@ -77,7 +77,7 @@ def draw_curves(axes: "Axes", curves: Sequence[Curve], zoom: float) -> bool:
     return any(len(nest) > 1 for nest in nests)
 
 
-def _draw_lines(axes: "Axes", curves: Sequence[Curve], places: Sequence[Array], zoom: float) -> None:
+def _draw_lines(axes: "Axes", curves: Sequence[PlottedCurve], places: Sequence[Array], zoom: float) -> None:
     stretches = {
         (at, index): np.concatenate(ends)
         for at, own in enumerate(places)

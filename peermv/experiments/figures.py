@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from peermv.choices import PAPER_METHODS
 from peermv.experiments.cells import AXES, OK, CellRun, Level, group_runs
 from peermv.experiments.charts import Chart
-from peermv.experiments.curves import Curve, draw_curves, look
+from peermv.experiments.curves import PlottedCurve, draw_curves, look
 from peermv.experiments.drawing import letters_in, new_figure, plain, without_glyph_warnings
 from peermv.experiments.measures import MEASURES
 from peermv.experiments.scales import category_axis, measure_axis, number_axis
@@ -150,7 +150,7 @@ def _draw_panel(axes: "Axes", sweep: Sweep, chart: Chart, measure: str, runs: Se
             elinewidth=0.9 * zoom,
         )
         medians = list(zip(x_medians, y_medians, strict=True))
-        curves.append(Curve(number, medians, _line(chart, level), marred))
+        curves.append(PlottedCurve(number, medians, _line(chart, level), marred))
     if not curves:
         axes.text(
             0.5, 0.5, "No run gave this measure", transform=axes.transAxes, ha="center", color="#444444"

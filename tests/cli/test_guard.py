@@ -23,6 +23,7 @@ SIMULATED = "--peers 2 --network lan --simulate"
 NEVER_FILES = {
     *("format", "exchange", "fragments", "solver", "preconditioner", "which", "speeds", "assignments"),
     *("join", "listen", "advertise", "timeout", "memory", "disk", "allow", "job"),
+    *("patience", "checkpoint_interval", "figure"),
 }
 
 
