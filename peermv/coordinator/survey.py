@@ -40,17 +40,21 @@ class Survey:
         self._members = members
         self._own = self._typical = Host(1e9, 1e9)
         self._hosts: dict[PeerId, Host] = {}
+        self._unanswered: set[PeerId] = set()  # asked no more, since each echo would wait out their silence
 
     async def measure(self, workers: Sequence[WorkerRecord], job_bytes: int) -> None:
-        """Costs a few round trips, and ballast of no more than a fraction of what the job will send."""
-        for _ in range(2):
-            timed = zip(workers, await self._echo_all(workers, 0, 0), strict=True)
-            workers = [
-                dataclasses.replace(one, round_trip_s=min(one.round_trip_s, took_s)) for one, took_s in timed
-            ]
+        """Costs some tens of round trips. A worker that misses an echo is taken to be typical."""
         most_bytes = min(LARGEST_BALLAST_BYTES, job_bytes // (4 * len(workers)))
+        for _ in range(2):
+            workers = [
+                dataclasses.replace(one, round_trip_s=min(one.round_trip_s, took_s))
+                for one, took_s in await self._echo_all(workers, 0, 0)
+            ]
         own_uplink, downlinks = await self._rates(workers, most_bytes, outward=True)
         own_downlink, uplinks = await self._rates(workers, most_bytes, outward=False)
+        workers = [one for one in workers if one.id not in self._unanswered]
+        if not workers:
+            return
         hubs = _hubs(workers)
         answers = await self._ask_peers(workers, hubs, most_bytes)
         # A transfer runs at the pace of its slower end, so a link is as fast as its fastest transfer.
@@ -92,9 +96,11 @@ class Survey:
         for size_bytes in ballast_sizes(most_bytes):
             for _ in range(TRIES_A_SIZE):
                 elapsed = await self._echo_all(workers, size_bytes * outward, size_bytes * (not outward))
+                if not elapsed:
+                    return self._own.uplink_bytes_per_s, {}
+                workers = [one for one, _ in elapsed]
                 busy = {
-                    one.id: max(total_s - one.round_trip_s, SHORTEST_TRANSFER_S)
-                    for one, total_s in zip(workers, elapsed, strict=True)
+                    one.id: max(took_s - one.round_trip_s, SHORTEST_TRANSFER_S) for one, took_s in elapsed
                 }
                 if not any(may_be_slow_start(size_bytes, one.round_trip_s, busy[one.id]) for one in workers):
                     break
@@ -107,11 +113,13 @@ class Survey:
 
     async def _echo_all(
         self, workers: Sequence[WorkerRecord], out_bytes: int, back_bytes: int
-    ) -> list[float]:
-        elapsed = await asyncio.gather(
-            *(self._timer.seconds(one.id, out_bytes, back_bytes) for one in workers)
-        )
-        return [seconds or one.round_trip_s for one, seconds in zip(workers, elapsed, strict=True)]
+    ) -> list[tuple[WorkerRecord, float]]:
+        """Those that answer, with the time that each took."""
+        asked = [one for one in workers if one.id not in self._unanswered]
+        elapsed = await asyncio.gather(*(self._timer.seconds(one.id, out_bytes, back_bytes) for one in asked))
+        timed = list(zip(asked, elapsed, strict=True))
+        self._unanswered.update(one.id for one, seconds in timed if seconds is None)
+        return [(one, seconds) for one, seconds in timed if seconds is not None]
 
     async def _ask_peers(
         self, workers: Sequence[WorkerRecord], hubs: Sequence[WorkerRecord], most_bytes: int
