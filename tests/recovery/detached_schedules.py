@@ -129,8 +129,15 @@ def _require_settled(living, job, state):
         assert {path.name for path in node.settings.storage.store.path.glob("*/*/*")} == expected
 
 
+def _has_cancellation(node):
+    return any(job.manifest.state == "cancelled" for job in node.keeper.jobs.values())
+
+
 class Strikes:
-    """Faults that aim at whoever has a role just then. A disk with the only copy always comes back."""
+    """Faults that aim at whoever has a role just then.
+
+    A disk with the only copy of the job, or of its cancellation, always comes back.
+    """
 
     def __init__(self, cluster, rng, horizon_s, describe):
         self.cluster, self.horizon_s, self.spares_submitter = cluster, horizon_s, True
@@ -179,6 +186,8 @@ class Strikes:
                 node for at, node in enumerate(cluster.nodes) if at and at != host and at not in self._gone
             ]
             is_spare = not self.spares_submitter and any(node.keeper.jobs for node in others)
+            if _has_cancellation(cluster.nodes[host]):
+                is_spare = is_spare and any(map(_has_cancellation, others))
             self._crash(host, None if is_spare and rng.random() < 0.6 else duration_s)
         elif kind == "power cut":
             for one in self.living():
