@@ -280,7 +280,7 @@ class KeeperService:
                     self._channel.send(spare, Reconsider())
         self.coordinate(job, is_first=False)
         has_rival = any(copy.leads for peer, copy in copies.items() if peer != own)
-        return not has_rival and (job.standby in copies or not job.candidates)
+        return not has_rival and len(copies) <= 2 and (job.standby in copies or not job.candidates)
 
     def _watch(self, peers: set[PeerId]) -> None:
         for peer in sorted(peers - self._watched):
