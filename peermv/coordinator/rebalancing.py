@@ -199,7 +199,7 @@ class Rebalancer:
         gain_s, cost_s = min(gain_s, predicted_gain_s), FIXED_COST_S + moving_s
         restarts = recuts and restarts_on_a_new_cut(self._spec)
         cost_s += restarts * RESTART_COST * made * step_s
-        if gain_s < SMALLEST_GAIN * step_s or gain_s * remaining < MARGIN * cost_s:
+        if gain_s <= SMALLEST_GAIN * step_s or gain_s * remaining < MARGIN * cost_s:
             return None
         cut = None
         if partition is not old:
