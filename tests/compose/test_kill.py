@@ -11,6 +11,11 @@ pytestmark = [pytest.mark.docker, pytest.mark.timeout(900)]
 MATRIX = "poisson2d:200"
 
 
+def is_iterating(stack):
+    """The demo's finished job is listed too."""
+    return any(job["state"] == "running" and job["iterations"] for job in stack.client("status")["jobs"])
+
+
 def test_a_solve_survives_the_death_of_a_quarter_of_the_peers(stack, folder):
     victims = stack.containers("peer")[: max(1, PEERS // 4)]
     # The latency makes the solve last 15 s or more on any machine.
@@ -18,10 +23,7 @@ def test_a_solve_survives_the_death_of_a_quarter_of_the_peers(stack, folder):
 
     with ThreadPoolExecutor() as pool:
         solving = pool.submit(stack.client, *solve, folder=folder)
-        wait_until(
-            lambda: solving.done() or any(job["iterations"] for job in stack.client("status")["jobs"]),
-            "the solve to start",
-        )
+        wait_until(lambda: solving.done() or is_iterating(stack), "the solve to start")
         docker("kill", *victims)
         report = solving.result()
 
