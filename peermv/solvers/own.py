@@ -27,6 +27,7 @@ CHECK_EVERY_S = 1.0
 _PASSES_A_SLICE = 3  # over a vector: what a simulation charges for the code between two awaits
 _PACKAGE = Path(__file__).parents[1]
 _YIELD, _RETURN = range(2)
+_REAL = float, numbers.Real  # the first is quick to test
 
 
 class OwnSpec(Spec, frozen=True, kw_only=True):
@@ -124,7 +125,7 @@ async def own(
             except StopAsyncIteration:
                 break
             communicator.mark(_YIELD)
-            yield float(value) if isinstance(value, float | numbers.Real) else math.nan
+            yield float(value) if isinstance(value, _REAL) else math.nan
         else:
             state.ending = MAXITER
         communicator.mark(_RETURN)

@@ -22,7 +22,7 @@ from peermv.solvers.interrupts import Interrupt, Watchdog, raise_in
 
 LONGEST_WAIT_S = 0.02  # of the event loop, for one slice
 QUICK_ITERATION_S = 2e-3  # its handovers would take a twentieth of that
-ITERATIONS_TO_TRUST = 100
+ITERATIONS_TO_TRUST, MOST_TRUST = 50, 200
 STALL_S = 1.0
 MOST_THROWS = 100  # to end a function whose clean-up awaits things
 
@@ -132,7 +132,7 @@ class Stepper:
         value = await (self._directly(iteration) if self._is_direct else self._by_slices(iteration))
         took_s = time.perf_counter() - started_s
         if took_s < QUICK_ITERATION_S and self._name not in self.stalled_the_loop:
-            self._quick_iterations = min(self._quick_iterations + 1, 2 * ITERATIONS_TO_TRUST)
+            self._quick_iterations = min(self._quick_iterations + 1, MOST_TRUST)
         else:  # a wait for a neighbour now and then doesn't end the trust
             self._quick_iterations = max(0, self._quick_iterations - int(5 * took_s / QUICK_ITERATION_S))
         if self._is_direct:
