@@ -20,6 +20,14 @@ CARRIED = "carried"
 Rtol = Annotated[float, Option(min=0, metavar="R", help="Stop at this relative residual.")]
 Maxiter = Annotated[int | None, Option(min=0, metavar="M", help="Stop after this many iterations.")]
 
+RightHandSides = Annotated[
+    str | None,
+    Option(
+        metavar="FILE",
+        help=f"Right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
+    ),
+    Reads(),
+]
 Modes = Annotated[
     Path | None,
     Option(metavar="FILE", help="Columns that A nearly annihilates, such as rigid-body motions."),
@@ -70,14 +78,7 @@ def multiply(
 def solve(
     job: JobFlags,
     matrix: Matrix,
-    b: Annotated[
-        str | None,
-        Option(
-            metavar="FILE",
-            help=f"Right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
-        ),
-        Reads(),
-    ] = None,
+    b: RightHandSides = None,
     x0: Annotated[Path | None, Option(metavar="FILE", help="Start from this x."), Reads()] = None,
     solver: Annotated[str, Option(metavar="S", help=_one_of(SOLVERS))] = "auto",
     preconditioner: Annotated[str, Option(metavar="P", help=_one_of(PRECONDITIONERS))] = "auto",
@@ -131,9 +132,7 @@ def solve(
     wants_carried = b in (CARRIED, matrix)
     A, carried = running.read_problem(matrix, job, x0, modes, None if wants_carried else b, rhs=wants_carried)
     rows = require_square(A, "A solve")
-    if wants_carried and carried is None:
-        raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
-    rhs = carried if wants_carried or b is None else open_vectors(b, rows=rows)
+    rhs = running.given_rhs(matrix, b, carried, rows, wants_carried=wants_carried)
     is_left_to_peers, flip = rhs is None and not A.fits_whole, Flip(transpose)
     if rhs is None and (checkpoint or x0 or not is_left_to_peers):
         rhs = flipped_product(MatrixSummary(A), flip, A.scratch.full(rows, 1.0))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from peermv.cli.guard import Reads, Writes
-from peermv.cli.jobs import CARRIED, Maxiter, Rtol
+from peermv.cli.jobs import CARRIED, Maxiter, RightHandSides, Rtol
 from peermv.cli.options import JobFlags, Matrix, with_job_options
 from peermv.errors import InputError
 
@@ -15,14 +15,7 @@ from peermv.errors import InputError
 def lstsq(
     job: JobFlags,
     matrix: Matrix,
-    b: Annotated[
-        str | None,
-        Option(
-            metavar="FILE",
-            help=f"Right-hand sides, or '{CARRIED}' for the matrix file's own. By default A @ ones.",
-        ),
-        Reads(),
-    ] = None,
+    b: RightHandSides = None,
     damp: Annotated[float, Option(min=0, metavar="D", help="Also keep D times the norm of x small.")] = 0.0,
     x0: Annotated[Path | None, Option(metavar="FILE", help="Start from this x."), Reads()] = None,
     rtol: Rtol = 1e-8,
@@ -41,15 +34,10 @@ def lstsq(
 
     nonnegative_number("--damp", damp)
     wants_carried = b in (CARRIED, matrix)
-    A, rhs = running.read_problem(matrix, job, x0, None if wants_carried else b, rhs=wants_carried)
-    if wants_carried and rhs is None:
-        raise InputError(f"{matrix} carries no right-hand side. Give --b a file, or leave it out.")
+    A, carried = running.read_problem(matrix, job, x0, None if wants_carried else b, rhs=wants_carried)
+    rhs = running.given_rhs(matrix, b, carried, A.shape[0], wants_carried=wants_carried)
     if rhs is None:
-        rhs = (
-            open_vectors(b, rows=A.shape[0])
-            if b
-            else MatrixSummary(A).product(A.scratch.full(A.shape[1], 1.0))
-        )
+        rhs = MatrixSummary(A).product(A.scratch.full(A.shape[1], 1.0))
     start = None if x0 is None else open_vectors(x0, rows=A.shape[1])
     products = min(expected_products(A, "lstsq"), 2 * (maxiter or 2**61)) * (rhs.size // max(len(rhs), 1))
     if job.detach:

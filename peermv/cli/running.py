@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 import peermv
+from peermv.arrays import Array
 from peermv.atomic import check_writable
 from peermv.choices import EXCHANGES, FORMATS
 from peermv.cli.guard import named_files
@@ -28,6 +29,7 @@ from peermv.matrices import (
     open_graph,
     open_problem,
     open_rows,
+    open_vectors,
     write_vectors,
 )
 from peermv.matrices.row_source import RowsInMemory, RowSource
@@ -48,6 +50,17 @@ def read_problem(
             matrix, carried = open_rows(source, base=job.base, progress=progress), None
     # A small generated matrix stands for a user's own, and so is uploaded like one.
     return OpenProblem(RowsInMemory(matrix.whole()) if matrix.fits_whole else matrix, carried)
+
+
+def given_rhs(
+    source: str, b: str | None, carried: Array | None, rows: int, *, wants_carried: bool
+) -> Array | None:
+    """What `--b` names: the matrix file's own, or another file's. None without it."""
+    if not wants_carried:
+        return None if b is None else open_vectors(b, rows=rows)
+    if carried is None:
+        raise InputError(f"{source} carries no right-hand side. Give --b a file, or leave it out.")
+    return carried
 
 
 def read_links(source: str, job: JobFlags, *vector_files: Path | None, weighted: bool) -> Graph:
