@@ -8,7 +8,7 @@ import numpy as np
 
 from peermv.arrays import Array, Csr
 from peermv.linalg import LocalOperator
-from peermv.linalg.assembly import joined_rows, own_rows, start_ghost_ids
+from peermv.linalg.own_rows import joined_rows, own_rows, start_ghost_ids
 from peermv.preconditioners.descriptor import (
     Demands,
     Forecast,

@@ -11,8 +11,9 @@ from peermv.arrays import Csr
 from peermv.heap import release_freed_memory
 from peermv.kernels.cost import vector_seconds
 from peermv.linalg import LocalOperator, RowMap
-from peermv.linalg.assembly import assemble, own_flipped_rows, reordered_rows
+from peermv.linalg.assembly import assemble
 from peermv.linalg.communicator import OutOfStepError
+from peermv.linalg.own_rows import own_flipped_rows, reordered_rows
 from peermv.linalg.plain_data import NotPlainError, pack
 from peermv.linalg.validation import require, require_indices
 from peermv.peer.worker.worker_metrics import WorkerMetrics
