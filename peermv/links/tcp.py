@@ -35,11 +35,6 @@ def segments(size_bytes: float) -> int:
     return max(1, math.ceil(size_bytes / SEGMENT_BYTES))
 
 
-def loss_chance(size_bytes: float, loss: float) -> float:
-    """The chance that a message loses at least one segment."""
-    return 1 - (1 - loss) ** segments(size_bytes)
-
-
 def lossy_bytes_per_s(round_trip_s: float, loss: float) -> float:
     """The mean rate of a long transfer on an unlimited link: CUBIC's, or Reno's where that is higher."""
     if not loss or not round_trip_s:
