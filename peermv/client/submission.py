@@ -132,7 +132,7 @@ def _checked_arguments(order: Order, takes_code: bool) -> dict[str, Any]:
         return stored_run(order.source.shape, order.options.exchange, takes_code, **order.arguments)
     arguments = dict(order.arguments)
     for name in arguments.keys() & _OF_FILES:
-        arguments[name] = opened_if_named(arguments[name], order.source.shape[name == "x"])
+        arguments[name] = opened_if_named(arguments[name], order.source.shape[name in ("x", "x0")])
     if order.kind == "eigen" and (M := arguments.get("M")) is not None:
         arguments["M"] = as_mass_matrix(loaded_if_named(M), order.source.shape[0])
     check_arguments(order.kind, order.source, arguments)

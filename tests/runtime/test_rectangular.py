@@ -48,6 +48,13 @@ def test_a_detached_job(kind):
             net.submit(kind, A, **arguments, rtol=-1)
 
 
+def test_a_detached_fit_starts_from_a_file(tmp_path):
+    arguments, check = CALLS["lstsq"]
+    np.save(tmp_path / "x0.npy", np.zeros(A.shape[1]))
+    with peermv.simulate(2, "lan") as net:
+        check(net.submit("lstsq", A, **arguments, x0=tmp_path / "x0.npy").result())
+
+
 def test_a_solve_points_to_lstsq():
     singular = A[:120].toarray()
     singular[7] = singular[8]
