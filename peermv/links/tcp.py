@@ -31,10 +31,6 @@ def fast_retransmit_s(round_trip_s: float, followed_after_s: float = 0.0) -> flo
     return round_trip_s + max(followed_after_s, round_trip_s / 4)
 
 
-def segments(size_bytes: float) -> int:
-    return max(1, math.ceil(size_bytes / SEGMENT_BYTES))
-
-
 def lossy_bytes_per_s(round_trip_s: float, loss: float) -> float:
     """The mean rate of a long transfer on an unlimited link: CUBIC's, or Reno's where that is higher."""
     if not loss or not round_trip_s:
