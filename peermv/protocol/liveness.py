@@ -97,7 +97,7 @@ class Liveness(Routes):
             contact.was_broken = True
         if contact is None or contact.via or not (peer in self._watched or contact.has_unacknowledged):
             return
-        if refused and contact.answered and (contact.closed or not contact.waited(DETOUR_AFTER_S)):
+        if refused and self._has_ended(contact):
             self._lose(contact, "crashed")
         elif not contact.closed and not contact.waited(DETOUR_AFTER_S):
             contact.closed = True
@@ -105,6 +105,14 @@ class Liveness(Routes):
             self._probe_all_routes(contact)
             if contact.outgoing[BULK].in_flight:
                 self._probe(contact, BULK, "")
+
+    def _has_ended(self, contact: Contact) -> bool:
+        """Whether a refusal proves it. An address that never answered may be the wrong one."""
+        if contact.answered:
+            return contact.closed or not contact.waited(DETOUR_AFTER_S)
+        # A call may start just after its peer was lost, and then has a new contact.
+        member = self.directory.lookup(contact.peer)
+        return contact.peer in self._watched and member is not None and member.condition in ("crashed", "left")
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)

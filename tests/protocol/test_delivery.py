@@ -133,6 +133,19 @@ def test_a_refusal_that_comes_late_after_a_close_is_still_a_crash():
     in_virtual_time(run())
 
 
+@pytest.mark.parametrize(("condition", "losses"), [("crashed", 1), ("left", 1), ("alive", 0)])
+def test_a_call_to_a_peer_that_has_just_ended_fails_at_the_first_refusal(condition, losses):
+    async def run():
+        a = End("a", {}, lambda *_: False)
+        a.delivery.directory.lookup = lambda peer: Member(peer, f"{peer}:1", "", 0, True, condition=condition)
+        a.delivery.watch("b", 1.0)
+        a.delivery.send("b", b"too late", [], Lane.CONTROL, None)
+        await asyncio.sleep(0.1)
+        assert a.losses == losses * [("b", "crashed")]
+
+    in_virtual_time(run())
+
+
 def test_peers_that_cannot_reach_each_other_go_through_a_third():
     async def run():
         hub = {}
