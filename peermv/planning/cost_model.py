@@ -9,6 +9,7 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.choices import EXCHANGES
 from peermv.kernels.cost import build_seconds, product_seconds, receiving_seconds, vector_seconds
+from peermv.linalg.communicator import TICKS_BETWEEN_ROLL_CALLS
 from peermv.links import LinkModel
 from peermv.partitioning import Partition
 from peermv.planning.arithmetic import Arithmetic, probe_arithmetic
@@ -20,6 +21,7 @@ from peermv.planning.transfers import Links, wire_bytes
 from peermv.planning.workload import cut_seconds
 
 _INDEX_BYTES = 4
+_PRODUCTS_A_ROLL_CALL = TICKS_BETWEEN_ROLL_CALLS // 2  # a product and its iteration each count a tick
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class CostModel:
         if exchange == "direct":
             calm_s = steady_seconds(self.multiply, self.layout.count)
             stalls = self.stalls(calm_s)
-            return calm_s + stalls.longest_s(self._awaited_share(stalls))
+            roll_calls_s = float(self.reduction.busy_s.max()) / _PRODUCTS_A_ROLL_CALL
+            return calm_s + roll_calls_s + stalls.longest_s(self._awaited_share(stalls))
         layout = self.layout
         entries = layout.columns if exchange == "broadcast" else layout.own_columns + layout.received
         copying_s = vector_seconds(layout.columns, 2, layout.vector_itemsize) / self.links.speed[-1]
