@@ -56,10 +56,11 @@ class SumRoute(msgspec.Struct, frozen=True, omit_defaults=True):
             groups = self.groups
             group, audience = rank % groups, rank // groups % groups
             collects = rank < groups**2
+            farthest_first = reversed(ranks) if collects else ()
             return SumRole(
                 part_to=list(ranks[group : groups**2 : groups]),
                 parts_from=list(ranks[group::groups]) if collects else [],
-                subtotal_to=[one for one in ranks if one // groups % groups == audience] if collects else [],
+                subtotal_to=[one for one in farthest_first if one // groups % groups == audience],
                 subtotals_from=list(ranks[audience * groups : (audience + 1) * groups]),
                 total_to=[],
             )

@@ -162,7 +162,7 @@ class Reduction:
             latest_first_s = -np.sort(-sent_s - links.latency_s(group, collector))
             added_s = (latest_first_s + np.arange(1, len(group) + 1) * self._receive_s[collector]).max()
             told_s = added_s + np.maximum(
-                np.arange(1, len(audience) + 1) * self._send_s[collector],
+                np.arange(len(audience), 0, -1) * self._send_s[collector],
                 links.sites.held_up_s(collector, audience, crossing_s),
             )
             arrival_s = told_s + links.latency_s(collector, audience) + self._receive_s[audience]

@@ -49,8 +49,10 @@ class Links:
 
     @functools.cached_property
     def ranked(self) -> Array:
-        """The peers in the order of their ranks: site by site, and in each the fastest first."""
-        by_speed = np.argsort(-self.speed[:-1], kind="stable")
+        """The peers in the order of their ranks: site by site, by speed, and then the most central first."""
+        places, last_mile_s = self._site[:-1], self._last_mile_s[:-1]
+        farthest_s = self._site_latencies_s[:, np.unique(places)].max(axis=1)[places] + last_mile_s
+        by_speed = np.lexsort((farthest_s, -self.speed[:-1]))
         _, first, site = np.unique(self.sites.of[by_speed], return_index=True, return_inverse=True)
         return by_speed[np.argsort(first[site], kind="stable")]
 

@@ -10,7 +10,7 @@ from peermv.choices import EXCHANGES
 from peermv.linalg.sum_routes import ALL_TO_ALL
 from peermv.links import LOCAL, parse_network
 from peermv.partitioning import cut
-from peermv.planning import best_sum_route, predict, predict_solve
+from peermv.planning import best_sum_route, predict, predict_solve, rank_order
 
 DISTANT = parse_network("latency=100ms")
 NARROW = parse_network("bandwidth=10kB/s")
@@ -74,6 +74,13 @@ def test_sums_go_all_to_all_where_a_delay_costs_more_than_packets():
     assert best_sum_route(parse_network("latency=20ms"), 8) == ALL_TO_ALL
     assert best_sum_route(parse_network("latency=1ms,bandwidth=100kbit"), 32).fanout > 1
     assert best_sum_route(LOCAL, 1) == best_sum_route(LOCAL, 2) == ALL_TO_ALL
+
+
+def test_the_peers_that_collect_sums_are_the_most_central():
+    network = parse_network("internet")
+    hosts = [peer + 1 for peer in rank_order(network, 100)]
+    farthest_s = [max(network.latency_s(host, other) for other in hosts) for host in hosts]
+    assert farthest_s == pytest.approx(sorted(farthest_s)) and farthest_s[0] < 0.8 * farthest_s[-1]
 
 
 @pytest.mark.parametrize("name", ["local", "lan", "internet", "latency=10s"])

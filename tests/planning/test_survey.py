@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 import peermv
@@ -29,7 +30,8 @@ def measure(submitter, peers):
         job = cluster.run(
             cluster.submitter.submit(RowsInMemory(peermv.load("poisson2d:200")), options, setting)
         )
-        return truth, job.network
+        hosts = [0, *(worker.host for worker in job.deployment.portions)]
+        return truth, job.network.select(np.argsort(hosts))
     finally:
         cluster.close()
 
