@@ -133,6 +133,14 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self._sweep()
         return call
 
+    def skip_to(self, when: float) -> bool:
+        """Move the clock there if nothing is to run before, which spares the caller a timer."""
+        timers = self._timers
+        if self._calls or when >= self._horizon_s or (timers and timers[0].due_s <= when):
+            return False
+        self._now_s = when
+        return True
+
     def _sweep(self) -> None:
         """Drop the cancelled timers, which would otherwise stay until their time."""
         for timers in (self._timers, *self._pages.values()):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from peermv.simulator.cores import TIME_SLICE_S, SharedCores
+from peermv.simulator.loop import VirtualLoop
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -15,7 +16,7 @@ class SimulatedCompute:
 
     timed = False
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, speed: float, packet_s: float) -> None:
+    def __init__(self, loop: VirtualLoop, speed: float, packet_s: float) -> None:
         self._loop, self._speed, self._packet_s = loop, speed, packet_s / speed
         self._computing_until_s = 0.0
         self._packets_until_s = 0.0
@@ -32,12 +33,12 @@ class SimulatedCompute:
         start_s = max(now_s, self._computing_until_s, self._packets_until_s)
         self._computing_until_s = done_s = start_s + cost_s / self._speed
         result = function(*args)
-        if done_s > now_s:  # as `asyncio.sleep`, at half its cost
+        if done_s <= now_s:
+            await asyncio.sleep(0)
+        elif not loop.skip_to(done_s):  # as `asyncio.sleep`, at half its cost
             done: asyncio.Future[None] = asyncio.Future(loop=loop)
             loop.call_at(done_s, _finish, done)
             await done
-        else:
-            await asyncio.sleep(0)
         return result
 
     run_slow = run
@@ -54,9 +55,7 @@ def _finish(done: asyncio.Future[None]) -> None:
 class CrowdedCompute(SimulatedCompute):
     """A host that has no core of its own. It computes in time slices, and so takes turns with the others."""
 
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, speed: float, packet_s: float, cores: SharedCores
-    ) -> None:
+    def __init__(self, loop: VirtualLoop, speed: float, packet_s: float, cores: SharedCores) -> None:
         super().__init__(loop, speed, packet_s)
         self._cores = cores
         self._turn = asyncio.Lock()

@@ -125,10 +125,11 @@ class SimulatedTransport:
         self._contacts[sender] = None
         if not replying:
             self._accepted[sender._peer] = sender
-        # Copies, so that no two hosts share memory.
-        frames = [*map(bytes, frames)]
-        due_s = self._compute.charge_packet()
-        self._fabric.loop.call_at(due_s, self._deliver, frames, context=self._process.context)
+        due_s, loop, process = self._compute.charge_packet(), self._fabric.loop, self._process
+        if not process.stalls and loop.skip_to(due_s):
+            process.context.run(self._receiver.on_packet, frames)
+        else:
+            loop.call_at(due_s, self._deliver, frames, context=process.context)
 
     def _deliver(self, frames: Sequence[Frame]) -> None:
         if self._receiver is not None:

@@ -44,6 +44,31 @@ def test_timers_for_one_time_run_in_the_order_they_were_set(loop):
     assert order == list(range(1, 5000, 2))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_skipping_ahead_gives_the_order_and_times_that_timers_give(seed):
+    def played(may_skip):
+        loop, log, skips = VirtualLoop(), [], []
+
+        async def steps(name):
+            rng = random.Random(f"{seed} {name}")
+            for _ in range(300):
+                delay_s = rng.expovariate(1) * rng.choice([1e-5, 1e-3])
+                skips.append(may_skip and loop.skip_to(loop.time() + delay_s))
+                if not skips[-1]:
+                    await asyncio.sleep(delay_s)
+                log.append((name, loop.time()))
+
+        async def together():
+            await asyncio.gather(*map(steps, "abc"))
+
+        loop.run_until_complete(together())
+        loop.close()
+        assert any(skips) == may_skip
+        return log
+
+    assert played(True) == played(False)
+
+
 def test_waiting_for_nothing_is_an_error(loop):
     with pytest.raises(Deadlock):
         loop.run_until_complete(asyncio.Event().wait())
