@@ -17,7 +17,6 @@ from peermv.coordinator.run_order import CrowdedOutError, NoRoomError, Outcome, 
 from peermv.coordinator.scatter_gather import ScatterGather
 from peermv.coordinator.supervisor import Supervisor
 from peermv.coordinator.survey import Survey
-from peermv.coordinator.suspicion import PROBES_A_SECOND
 from peermv.coordinator.upload import OnStage
 from peermv.coordinator.worker_pool import NoPeersError, WorkerPool, WorkerRecord
 from peermv.errors import InputError, JobCancelledError, JobError
@@ -29,7 +28,7 @@ from peermv.partitioning import Partition
 from peermv.preconditioners.descriptor import PreconditionerRoomError
 from peermv.protocol import messages as m
 from peermv.protocol.codec import Letter
-from peermv.protocol.contact import Loss
+from peermv.protocol.contact import PROBES_A_SECOND, Loss
 from peermv.protocol.fields import LONGEST_NAME
 from peermv.protocol.job_control import JobRecord, JobState
 from peermv.protocol.rpc import NETWORK_CHANNEL, Channel

@@ -23,11 +23,11 @@ from dataclasses import dataclass
 
 from peermv.coordinator.worker_pool import SETTLE_S, WorkerPool, WorkerRecord
 from peermv.links import LinkModel
+from peermv.protocol.contact import PROBES_A_SECOND
 from peermv.protocol.world import PeerId
 
 ROUND_S = 0.25
 ROUNDS_TO_STALL = 2  # without progress, before the probes begin
-PROBES_A_SECOND = 200  # many workers are probed less often
 PROBE_BYTES = 200
 PROBES_SHARE_OF_A_LINK = 0.02
 LEAST_PATIENCE_S = 1.0  # TCP can resend a packet twice in this time

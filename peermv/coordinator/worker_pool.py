@@ -68,6 +68,7 @@ class WorkerPool:
         self._setting = setting
         self._channel = channel
         self._trace = trace
+        self._members_at_start = len(site.workers())
         self._host_numbers = itertools.count(1)
         self._banned_until_s: dict[PeerId, float] = {}
         self._accusations: Counter[frozenset[PeerId]] = Counter()
@@ -259,7 +260,10 @@ class WorkerPool:
     def _opening(self, host: int) -> Open:
         site, setting = self._site, self._setting
         measure = setting.network is None
-        return Open(site.members.own, host, setting.emulated, measure, self._trace, site.identity, site.rows)
+        return Open(
+            *(site.members.own, host, setting.emulated, measure, self._trace, site.identity, site.rows),
+            self._members_at_start,
+        )
 
     def on_lost(self, peer: PeerId, loss: Loss, had_work: bool, is_suspicion: bool) -> None:
         if loss == "reset" or not self.dismiss(peer):

@@ -21,6 +21,9 @@ DETOUR_AFTER_S = 1.5
 IDLE_LIMIT_S = 120.0
 LEASE_S = 600.0  # how long the two sides of a job wait for each other through a silence
 ROUND_TRIPS_OF_GRACE = 4
+PROBES_A_SECOND = 200  # from one peer; many others are probed less often
+WATCHERS_AT_FULL_PACE = 200
+MOST_SLOWDOWN_OF_A_WATCH = 5
 SLOW_ANSWER_HALF_LIFE_S = 30.0
 _FADING_A_TICK = 0.5 ** (TICK_S / SLOW_ANSWER_HALF_LIFE_S)
 
@@ -28,6 +31,11 @@ _signs = itertools.count(1)
 
 # "reset": the peer is alive, but had given us up, so messages from it may be missing.
 Loss: TypeAlias = Literal["silent", "crashed", "left", "reset"]
+
+
+def watch_gap_s(usual_s: float, watchers: int) -> float:
+    """Between probes that no work waits for. Where many peers send them, each does so less often."""
+    return usual_s * min(max(1.0, watchers / WATCHERS_AT_FULL_PACE), MOST_SLOWDOWN_OF_A_WATCH)
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +61,6 @@ class Contact:
     quiet_ticks: int = 0  # since the last sign of life
     unanswered_ticks: int = 0  # since the first probe that still lacks an answer
     excused_ticks: int = 0  # those of them before the last answered knock, if long steps are expected
-    is_idle: bool = False  # neither watched nor sent to since the last tick, which found it so
     idle_ticks: int = 0
     detour_ticks: int = 0
 

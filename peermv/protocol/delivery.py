@@ -110,7 +110,7 @@ class Delivery(Liveness):
     def _launch(self, contact: Contact, lane: Lane, piece: Piece) -> None:
         stream = contact.outgoing[lane]
         self._packets_numbered += 1
-        contact.is_idle = False
+        self._active[contact] = None
         envelope = self._envelope(contact, piece.kind, lane, stream.launch(piece), stream.attempt)
         envelope.body, envelope.sizes, envelope.waybill = piece.body, piece.sizes, piece.waybill
         self._transmit(contact, contact.via, lane, [encode_envelope(envelope), *piece.frames])

@@ -4,25 +4,28 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from peermv.protocol.contact import DETOUR_AFTER_S, IDLE_LIMIT_S, TICK_S, Contact, Loss
+from peermv.protocol.contact import DETOUR_AFTER_S, IDLE_LIMIT_S, PROBES_A_SECOND, TICK_S, Contact, Loss
 from peermv.protocol.packets import BULK, CONTROL
 from peermv.protocol.routes import Routes
 from peermv.protocol.streams import Outgoing
 from peermv.protocol.world import Lane, PeerId, World
 
 STALLED_TICKS = 5
+STALLS_OF_A_BUSY_LANE = 8
+TICKS_A_SWEEP = 10
 DIRECT_RETRY_TICKS = 20
 REMEMBERED_LOSSES = 1000
 
 
 class Liveness(Routes):
-    """The middle layer of delivery. It looks at every contact once a tick."""
+    """The middle layer of delivery. It looks at watched and indebted contacts once a tick."""
 
     def __init__(self, own_id: PeerId, world: World, on_lost: Callable[[PeerId, Loss], None]) -> None:
         super().__init__(own_id, world)
         self._on_lost = on_lost
         self._watched: dict[PeerId, list[float]] = {}
-        self._losses = 0
+        self._active: dict[Contact, None] = {}
+        self._losses = self._ticks = 0
         self._timer: asyncio.TimerHandle | None = None
         self._knocks: dict[Contact, asyncio.Task[None]] = {}
         self.expects_long_steps = 0  # how many runs do
@@ -40,7 +43,7 @@ class Liveness(Routes):
         """Probe `peer` when it has been quiet this long. Each call is undone by one `unwatch`."""
         self._watched.setdefault(peer, []).append(every_s)
         if peer != self.id:
-            self.contact(peer).is_idle = False
+            self._active[self.contact(peer)] = None
 
     def unwatch(self, peer: PeerId, every_s: float) -> None:
         self._watched[peer].remove(every_s)
@@ -112,26 +115,33 @@ class Liveness(Routes):
             return contact.closed or not contact.waited(DETOUR_AFTER_S)
         # A call may start just after its peer was lost, and then has a new contact.
         member = self.directory.lookup(contact.peer)
-        return contact.peer in self._watched and member is not None and member.condition in ("crashed", "left")
+        is_gone = member is not None and member.condition in ("crashed", "left")
+        return is_gone and contact.peer in self._watched
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
-        for contact in list(self._contacts.values()):
-            if not contact.is_idle:
-                control, bulk = contact.outgoing
-                if control.in_flight or bulk.in_flight or contact.peer in self._watched:
-                    self._check(contact)
-                    continue
-                contact.is_idle = True
+        self._ticks += 1
+        stalled_ticks = max(STALLED_TICKS, int(len(self._active) / PROBES_A_SECOND / TICK_S))
+        for contact in list(self._active):
+            control, bulk = contact.outgoing
+            if control.in_flight or bulk.in_flight or contact.peer in self._watched:
+                self._check(contact, stalled_ticks)
+            else:
+                self._active.pop(contact, None)
                 contact.quiet_ticks = contact.unanswered_ticks = contact.excused_ticks = 0
-            contact.idle_ticks += 1
-            if contact.idle_ticks * TICK_S >= IDLE_LIMIT_S:
-                del self._contacts[contact.peer]
-                self._transport.forget(contact.peer)
+        if self._ticks % TICKS_A_SWEEP == 0:
+            self._forget_the_idle()
         if self._transport.shared is not None:
             self._transport.shared.sweep()
 
-    def _check(self, contact: Contact) -> None:
+    def _forget_the_idle(self) -> None:
+        for contact in [contact for contact in self._contacts.values() if contact not in self._active]:
+            contact.idle_ticks += TICKS_A_SWEEP
+            if contact.idle_ticks * TICK_S > IDLE_LIMIT_S:
+                del self._contacts[contact.peer]
+                self._transport.forget(contact.peer)
+
+    def _check(self, contact: Contact, stalled_ticks: int) -> None:
         contact.tick()
         if contact.unanswered_ticks and (loss := contact.verdict()):
             self._lose(contact, loss)
@@ -140,9 +150,9 @@ class Liveness(Routes):
         due = contact.quiet_ticks * TICK_S > (min(gaps_s) if gaps_s else IDLE_LIMIT_S)
         control, bulk = contact.outgoing
         if control.in_flight:
-            due |= self._check_lane(contact, CONTROL)
+            due |= self._check_lane(contact, CONTROL, stalled_ticks)
         if bulk.in_flight:
-            due |= self._check_lane(contact, BULK)
+            due |= self._check_lane(contact, BULK, stalled_ticks)
         if due or contact.unanswered_ticks:
             contact.unanswered_ticks += 1
             if contact.unanswered_ticks % 2:
@@ -154,14 +164,18 @@ class Liveness(Routes):
             if contact.detour_ticks % DIRECT_RETRY_TICKS in (1, 3):
                 self._probe(contact, CONTROL, "")
 
-    def _check_lane(self, contact: Contact, lane: Lane) -> bool:
+    def _check_lane(self, contact: Contact, lane: Lane, stalled_ticks: int) -> bool:
         """For a lane with packets in flight. Says whether the contact has been quiet for too long."""
         stream = contact.outgoing[lane]
         stream.stalled_ticks += 1
+        stream.resting_ticks += 1
+        # Whoever goes on sending isn't held up, and each new packet would show that an earlier one is lost.
+        if stream.resting_ticks < stalled_ticks and contact.answered:
+            return contact.quiet_ticks >= STALLS_OF_A_BUSY_LANE * stalled_ticks
         # The lane may have lost its last packets while the other shows life.
-        if stream.stalled_ticks % (STALLED_TICKS + 1) == 0:
+        if stream.stalled_ticks % (stalled_ticks + 1) == 0:
             self._probe(contact, lane, contact.via)
-        return contact.quiet_ticks >= STALLED_TICKS
+        return contact.quiet_ticks >= stalled_ticks
 
     def _probe_all_routes(self, contact: Contact) -> None:
         """Probe the route in use and, once that is in doubt, every other."""
@@ -177,6 +191,7 @@ class Liveness(Routes):
         if self._contacts.get(peer) is not contact:
             return
         del self._contacts[peer]
+        self._active.pop(contact, None)
         self._transport.forget(peer)
         if loss != "left":
             self._losses += 1
@@ -185,6 +200,8 @@ class Liveness(Routes):
             if len(self._sessions) > REMEMBERED_LOSSES:
                 del self._sessions[next(iter(self._sessions))]
         self._on_lost(peer, loss)
-        if peer in self._watched and peer not in self._contacts:
-            successor = self._meet(peer)
-            successor.address, successor.relays = contact.address, contact.relays
+        if peer in self._watched:
+            if peer not in self._contacts:
+                successor = self._meet(peer)
+                successor.address, successor.relays = contact.address, contact.relays
+            self._active[self._contacts[peer]] = None

@@ -141,6 +141,7 @@ class Open(Tagged):
     trace: bool = False
     identity: JobIdentity | None = None
     rows: Count = 0
+    workers: Count = 0  # that the network had when the job began
 
 
 class Held(Tagged, tag="placed"):

@@ -71,6 +71,7 @@ class Outgoing:
         "in_flight_bytes",
         "next_number",
         "numbered",
+        "resting_ticks",
         "stalled_ticks",
         "waiting",
     )
@@ -82,7 +83,8 @@ class Outgoing:
         self.waiting: deque[Piece] = deque()
         self.in_flight: list[Piece] = []
         self.in_flight_bytes = 0
-        self.stalled_ticks = 0
+        self.stalled_ticks = 0  # since the last acknowledgement
+        self.resting_ticks = 0  # since the last packet
 
     def has_credit(self) -> bool:
         return self.in_flight_bytes < WINDOW_BYTES and len(self.in_flight) < WINDOW_PACKETS
@@ -91,7 +93,7 @@ class Outgoing:
         """Keep a packet that is about to be transmitted, and return its number."""
         self.in_flight.append(piece)
         self.in_flight_bytes += piece.size_bytes
-        number = self.next_number
+        number, self.resting_ticks = self.next_number, 0
         self.next_number = following = number + 1
         if following > self.numbered:
             self.numbered = following

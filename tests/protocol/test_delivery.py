@@ -118,6 +118,51 @@ def test_a_cut_in_either_direction_is_a_loss(mute):
     in_virtual_time(run())
 
 
+def test_a_steady_sender_probes_seldom_yet_notices_a_cut():
+    async def run():
+        hub, packets, cut = {}, [], []
+        a, b = (End(name, hub, lambda *pair: packets.append(pair) or bool(cut)) for name in "ab")
+        for step in range(200):
+            if step == 120:
+                assert len(b.received) == 120 and len(packets) <= 120 + 10
+                cut.append(True)
+            a.delivery.send("b", b"part", [], Lane.CONTROL, None)
+            await asyncio.sleep(0.5)
+        assert a.losses[0] == ("b", "silent")
+
+    in_virtual_time(run())
+
+
+def test_a_sender_that_waits_repairs_a_lost_last_packet_within_seconds():
+    async def run():
+        hub, cut = {}, []
+        a, b = (End(name, hub, lambda *_: bool(cut)) for name in "ab")
+        for step in range(20):
+            cut[:] = [True] * (step == 19)
+            a.delivery.send("b", b"part", [], Lane.CONTROL, None)
+            await asyncio.sleep(0.25)
+        cut.clear()
+        await asyncio.sleep(3)
+        assert len(b.received) == 20
+
+    in_virtual_time(run())
+
+
+def test_an_idle_contact_is_forgotten_after_two_minutes_and_a_watched_one_never():
+    async def run():
+        hub, forgotten = {}, []
+        a, *_ = (End(name, hub, lambda *_: False) for name in "abc")
+        hub["a"].forget = forgotten.append
+        a.delivery.send("b", b"once", [], Lane.CONTROL, None)
+        a.delivery.watch("c", 20.0)
+        await asyncio.sleep(115)
+        assert forgotten == []
+        await asyncio.sleep(185)
+        assert forgotten == ["b"]
+
+    in_virtual_time(run())
+
+
 def test_a_refusal_that_comes_late_after_a_close_is_still_a_crash():
     async def run():
         hub, cut = {}, []

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from peermv.peer.membership.roster import Founders, Roster
 from peermv.protocol.addresses import is_loopback
-from peermv.protocol.contact import Loss
+from peermv.protocol.contact import Loss, watch_gap_s
 from peermv.protocol.delivery import Delivery
 from peermv.protocol.messages import LOSSES, Changes, Digest, Member, Table
 from peermv.protocol.rpc import Channel
@@ -56,6 +56,7 @@ class Membership:
         self._delivery = delivery
         self._on_gone = on_gone
         self._watched: list[PeerId] = []
+        self._watch_gap_s = WATCH_EVERY_S
         self._news: dict[PeerId, Member] = {}
         self._new_doubts: dict[PeerId, int] = {}
         self._recalls: dict[PeerId, tuple[float, float]] = {}  # when it was lost, and when to call next
@@ -255,10 +256,11 @@ class Membership:
     def _rewatch(self) -> None:
         relay = [self.own.relay] if self.own.relay and self.own.relay in self.roster.alive else []
         watched, self._watched = self._watched, self.roster.successors() + relay
+        gap_s, self._watch_gap_s = self._watch_gap_s, watch_gap_s(WATCH_EVERY_S, len(self.roster.alive))
         for peer in self._watched:
-            self._delivery.watch(peer, WATCH_EVERY_S)
+            self._delivery.watch(peer, self._watch_gap_s)
         for peer in watched:
-            self._delivery.unwatch(peer, WATCH_EVERY_S)
+            self._delivery.unwatch(peer, gap_s)
 
     def _wake(self) -> None:
         self._changed.set()

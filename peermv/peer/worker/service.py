@@ -11,7 +11,7 @@ from peermv.peer.job_registry import JobRegistry
 from peermv.peer.worker.assignment import Assignment, WorkerContext
 from peermv.peer.worker.tenancy import Tenancy
 from peermv.protocol.codec import Letter
-from peermv.protocol.contact import LEASE_S, Loss
+from peermv.protocol.contact import LEASE_S, Loss, watch_gap_s
 from peermv.protocol.job_control import Cancel, Claim, JobIdentity, JobRecord, Tenants
 from peermv.protocol.messages import Done, Failure, Inquire, Open
 from peermv.protocol.rpc import NETWORK_CHANNEL, PeerLostError, RefusedError, Rpc
@@ -54,6 +54,7 @@ class Worker:
         )
         tenancy = self._tenancy = Tenancy(room_bytes, world.clock)
         self._context = WorkerContext(world, rpc, threads, machine, may_compile, allowed, tenancy, self._end)
+        self._watch_gaps_s: dict[str, float] = {}
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._inquiries: dict[str, asyncio.Task[None]] = {}
 
@@ -73,7 +74,8 @@ class Worker:
             identity = opening.identity or JobIdentity(job, "", source)
             self._records[job] = JobRecord(identity.id, identity.owner, "running", source, rows=opening.rows)
             self._rpc.delivery.introduce(opening.submitter)
-            self._rpc.delivery.watch(source, WATCH_EVERY_S)
+            self._watch_gaps_s[job] = watch_gap_s(WATCH_EVERY_S, opening.workers)
+            self._rpc.delivery.watch(source, self._watch_gaps_s[job])
             assignment = self.assignments[job] = Assignment(self._context, job, source, opening)
             self._tenancy.add(job, identity, lambda: assignment.holdings.reserved_bytes)
             self._inquiries[job] = asyncio.create_task(self._inquire(job, assignment))
@@ -158,7 +160,7 @@ class Worker:
         self._tenancy.remove(job)
         self._reprieve(job)
         self._inquiries.pop(job).cancel()
-        self._rpc.delivery.unwatch(assignment.coordinator, WATCH_EVERY_S)
+        self._rpc.delivery.unwatch(assignment.coordinator, self._watch_gaps_s.pop(job))
         assignment.close()
         if self._world.compute.timed:  # after its tasks have ended and let go of their arrays
             asyncio.get_running_loop().call_later(
