@@ -1,23 +1,22 @@
 """Rows that stay on the workers of a Dask cluster. Work on them goes there, as tasks."""
 
-import secrets
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, groupby, pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import numpy as np
 
 from peermv.arrays import Array, Csr, Selection, count_of, span_of
-from peermv.errors import Error, InputError, JobError
+from peermv.errors import InputError
 from peermv.matrices import dask_tasks
 from peermv.matrices.block_facts import RowsInBlocks, shifted
+from peermv.matrices.dask_futures import Future, Futures
 from peermv.matrices.dask_tasks import Excerpt, Outline, StagedRows, Window
 from peermv.matrices.row_source import SAMPLED_ENTRIES
 from peermv.matrices.sources import Progress
@@ -25,7 +24,6 @@ from peermv.matrices.terms import Terms, added_up, some_of
 from peermv.scratch import count_touched
 
 T = TypeVar("T")
-Future: TypeAlias = Any
 
 _PIECE_ROWS = 2**17  # a task carries vectors of about this length, and Dask warns of 10 MB
 _WIDEST_WINDOW = 3  # times a piece's rows; tasks share the stretches of wider ones
@@ -69,9 +67,8 @@ class DaskRows(RowsInBlocks):
 
     def __init__(self, blocks: Sequence[Any], peers: DaskPeers | None, progress: Progress | None) -> None:
         self._client, self._peers = _client_of(blocks, peers), peers
-        self._is_direct = _runs_scheduler(self._client)  # results would otherwise enter this process twice
         self._given = list(blocks)  # scattered data lasts only while somebody refers to it
-        self._futures: set[Future] = set()
+        self._futures = Futures(self._client)
         self._stretches_read: list[Array] = []  # by each piece
         if peers is not None:
             peers.sources.add(self)
@@ -86,9 +83,11 @@ class DaskRows(RowsInBlocks):
         self._task_count = min(max(2, 2 * sum(threads.values())), _MOST_TASKS)
         given, count = self._computed(sorted(threads)), len(self._given)
         outlines: list[Outline] = []
-        outlining = [self._submit(partial(dask_tasks.outline, at), one) for at, one in enumerate(given)]
+        outlining = [
+            self._futures.submit(partial(dask_tasks.outline, at), one) for at, one in enumerate(given)
+        ]
         for number, future in enumerate(outlining):
-            outlines.append(self._result(future, [number]))
+            outlines.append(self._futures.result(future, [number]))
             progress(0.8 * (number + 1) / count)
         self._starts = [0, *accumulate(outline.shape[0] for outline in outlines)]
         self._begin((self._starts[-1], _common_width(outlines)))
@@ -97,18 +96,20 @@ class DaskRows(RowsInBlocks):
         self._stored, self._checksums, surveys = dict[int, Future](), dict[int, int](), dict[int, Future]()
         for number, (start, stop) in enumerate(pairwise(self._starts)):
             if pieces := [slice(at, min(at + _PIECE_ROWS, stop)) for at in range(start, stop, _PIECE_ROWS)]:
-                self._stored[number] = self._submit(partial(dask_tasks.checked, number, start), given[number])
+                self._stored[number] = self._futures.submit(
+                    partial(dask_tasks.checked, number, start), given[number]
+                )
                 samples = min(-(-2 * SAMPLED_ENTRIES // count), SAMPLED_ENTRIES)
                 sizes = self.stride, samples, _PIECE_ROWS
                 survey = partial(dask_tasks.surveyed, number, pieces, outlines[number], *sizes)
-                surveys[number] = self._submit(survey, self._stored[number])
+                surveys[number] = self._futures.submit(survey, self._stored[number])
         for number, future in surveys.items():
-            self._checksums[number], found = self._result(future, [number])
+            self._checksums[number], found = self._futures.result(future, [number])
             for facts, read in found:
                 self._add(facts)
                 self._stretches_read.append(read)
             progress(0.8 + 0.2 * self._starts[number + 1] / self.shape[0])
-        self._release(self._futures - set(self._stored.values()))
+        self._futures.release(self._futures.held - set(self._stored.values()))
 
     def _computed(self, workers: list[str]) -> list[Future]:
         """Neighbouring delayed blocks are made on one worker, whose peer then needn't fetch them."""
@@ -117,7 +118,7 @@ class DaskRows(RowsInBlocks):
         for place, group in groupby(delayed, lambda number: number * len(workers) // len(given)):
             numbers, where = list(group), {"workers": workers[place : place + 1], "allow_other_workers": True}
             futures = self._client.compute([given[number] for number in numbers], **where if workers else {})
-            self._futures.update(futures)
+            self._futures.held.update(futures)
             for number, future in zip(numbers, futures, strict=True):
                 given[number] = future
         return given
@@ -133,7 +134,7 @@ class DaskRows(RowsInBlocks):
     def free(self) -> None:
         super().free()
         self._given = []
-        self._release(self._futures)
+        self._futures.close()
 
     def rows(self, picked: Selection) -> Csr:
         """They pass through this process."""
@@ -155,8 +156,8 @@ class DaskRows(RowsInBlocks):
 
         def oldest() -> tuple[Selection, T]:
             rows, future = running[0]
-            result = self._result(future, [excerpt.number for excerpt in self._excerpts(rows)])
-            self._release([running.popleft()[1]])
+            result = self._futures.result(future, [excerpt.number for excerpt in self._excerpts(rows)])
+            self._futures.release([running.popleft()[1]])
             count_touched(8 * count_of(rows) * (1 + len(by_rows) + len(by_columns)))
             return rows, result
 
@@ -168,8 +169,8 @@ class DaskRows(RowsInBlocks):
             while running:
                 yield oldest()
         finally:
-            self._release([future for _, future in running])
-            self._release([future for stretches in shared for future in stretches.values()])
+            self._futures.release([future for _, future in running])
+            self._futures.release([future for stretches in shared for future in stretches.values()])
 
     def terms_of_blocks(self, function: Callable[..., Terms], y: Array) -> Iterator[Terms]:
         """The workers add them up, so that about one term for each column comes here."""
@@ -178,18 +179,18 @@ class DaskRows(RowsInBlocks):
 
         def join(count: int) -> None:
             heights, parts = zip(*sums[-count:], strict=True)
-            sums[-count:] = [(heights[0] + 1, self._submit(partial(added_up), *parts))]
-            self._release(parts)
+            sums[-count:] = [(heights[0] + 1, self._futures.submit(partial(added_up), *parts))]
+            self._futures.release(parts)
 
         def oldest() -> Iterator[Terms]:
             rows, counting, total = running[0]
             numbers = range(
                 bisect_right(self._starts, rows.start) - 1, bisect_right(self._starts, rows.stop - 1)
             )
-            count = self._result(counting, numbers)
+            count = self._futures.result(counting, numbers)
             if total is not None:
                 yield from self._gathered(total, count, numbers)
-            self._release([one for one in running.popleft()[1:] if one is not None])
+            self._futures.release([one for one in running.popleft()[1:] if one is not None])
             count_touched(8 * count_of(rows))
 
         try:
@@ -201,7 +202,7 @@ class DaskRows(RowsInBlocks):
                         join(_TERMS_A_SUM)
                     if (is_last := rows is group[-1]) and len(sums) > 1:
                         join(len(sums))
-                    counting = self._submit(partial(dask_tasks.term_count), sums[-1][1])
+                    counting = self._futures.submit(partial(dask_tasks.term_count), sums[-1][1])
                     running.append(
                         (slice(group[0].start, rows.stop), counting, sums.pop()[1] if is_last else None)
                     )
@@ -210,8 +211,8 @@ class DaskRows(RowsInBlocks):
             while running:
                 yield from oldest()
         finally:
-            self._release([one for _, *futures in running for one in futures if one is not None])
-            self._release([future for _, future in sums])
+            self._futures.release([one for _, *futures in running for one in futures if one is not None])
+            self._futures.release([future for _, future in sums])
 
     def _narrow_groups(self) -> list[list[slice]]:
         """Runs of pieces, each of which reaches few more columns than its share."""
@@ -235,14 +236,14 @@ class DaskRows(RowsInBlocks):
     def _gathered(self, total: Future, count: int, numbers: Sequence[int]) -> Iterator[Terms]:
         """A sum of `count` terms, in parts of bounded length."""
         if count <= (most := _WIDEST_WINDOW * _PIECE_ROWS):
-            yield self._result(total, numbers)
+            yield self._futures.result(total, numbers)
             return
         for start in range(0, count, most):
-            part = self._submit(partial(some_of, slice(start, start + most)), total)
+            part = self._futures.submit(partial(some_of, slice(start, start + most)), total)
             try:
-                yield self._result(part, numbers)
+                yield self._futures.result(part, numbers)
             finally:
-                self._release([part])
+                self._futures.release([part])
             count_touched(8 * most)
 
     def _apply(
@@ -264,13 +265,15 @@ class DaskRows(RowsInBlocks):
             starts = [_PIECE_ROWS * int(number) for number in np.unique(np.concatenate(read))]
             for start in starts:
                 if start not in stretches:  # a task, because scattered data would be lost with its worker
-                    stretches[start] = self._submit(partial(np.asarray, vector[start : start + _PIECE_ROWS]))
+                    stretches[start] = self._futures.submit(
+                        partial(np.asarray, vector[start : start + _PIECE_ROWS])
+                    )
                     count_touched(8 * _PIECE_ROWS)
             windows.append(Window(len(vector), starts))
             needed += [stretches[start] for start in starts]
         own = [vector[rows] for vector in by_rows]
         task = partial(dask_tasks.applied, function, rows, excerpts, self.shape[1], self.dtype, own, windows)
-        return self._submit(task, *needed)
+        return self._futures.submit(task, *needed)
 
     @contextmanager
     def staged(self, picked: Selection) -> Iterator[Callable[[], StagedRows]]:
@@ -283,11 +286,9 @@ class DaskRows(RowsInBlocks):
                 number, stored = excerpt.number, self._stored[excerpt.number]
                 is_whole = count_of(excerpt.rows) == self._starts[number + 1] - self._starts[number]
                 task = partial(dask_tasks.excerpted, excerpt, self.shape[1])
-                futures[number] = stored if is_whole else self._submit(task, stored)
+                futures[number] = stored if is_whole else self._futures.submit(task, stored)
             for number, future in futures.items():
-                with self._explaining([number]):
-                    if future.exception() is not None or future.cancelled():
-                        future.result()
+                self._futures.wait_for(future, [number])
             blocks = [(futures[one.number].key, one.number, one.checksum) for one in excerpts]
             letter: Any = self.dtype.char
             return StagedRows(network, blocks, self.shape[1], letter)
@@ -295,7 +296,36 @@ class DaskRows(RowsInBlocks):
         try:
             yield ready
         finally:
-            self._release([one for number, one in list(futures.items()) if one is not self._stored[number]])
+            self._futures.release(
+                [one for number, one in list(futures.items()) if one is not self._stored[number]]
+            )
+
+    def flipped(self, transposed: bool, conjugated: bool) -> "DaskRows":
+        """Of a square matrix, in the same blocks of rows. Only the workers see the entries."""
+        submit, size, numbers = self._futures.submit, self.shape[0], list(self._stored)
+        spans = {number: slice(*self._starts[number : number + 2]) for number in numbers}
+        reaches = {number: self.reach(rows) for number, rows in spans.items()}
+        whole = {number: self._excerpts(rows)[0] for number, rows in spans.items()}
+        parts: list[Future] = []
+        blocks: list[Future] = []
+        try:
+            for number, rows in spans.items():
+                if not transposed:
+                    conjugate = partial(dask_tasks.conjugate_of, whole[number], size)
+                    blocks.append(submit(conjugate, self._stored[number]))
+                    continue
+                first = len(parts)
+                for reader, reach in reaches.items():
+                    if reach.start < rows.stop and rows.start < reach.stop:
+                        entries = partial(
+                            dask_tasks.entries_in, rows, whole[reader], spans[reader].start, size
+                        )
+                        parts.append(submit(entries, self._stored[reader]))
+                transpose = partial(dask_tasks.transposed, (count_of(rows), size), self.dtype, conjugated)
+                blocks.append(submit(transpose, *parts[first:]))
+            return DaskRows(blocks, self._peers, None)
+        finally:
+            self._futures.release(parts + blocks)
 
     def middle_rows(self) -> dict[str, float]:
         assert self._peers is not None
@@ -321,59 +351,14 @@ class DaskRows(RowsInBlocks):
                 excerpts.append(Excerpt(number, self._checksums[number], shifted(rows, starts[number])))
         return excerpts
 
-    def _submit(self, task: partial[Any], *needed: Future) -> Future:
-        """Plain arguments go inside `task`, where Dask doesn't take them for parts of a graph."""
-        self._require_open()
-        key = f"peermv-{task.func.__name__}-{secrets.token_hex(16)}"  # Dask learns the duration of each kind
-        future = self._client.submit(task, *needed, key=key)
-        self._futures.add(future)
-        if self._is_closed:  # by another thread, just now
-            self._release([future])
-        return future
-
-    def _result(self, future: Future, numbers: Sequence[int]) -> Any:
-        with self._explaining(numbers):
-            return self._client.gather(future, direct=self._is_direct or None)
-
-    @contextmanager
-    def _explaining(self, numbers: Sequence[int]) -> Iterator[None]:
-        which = f"block {numbers[0]}" + (f" or one up to {numbers[-1]}" if len(numbers) > 1 else "")
-        try:
-            yield
-        except CancelledError as error:
-            self._require_open()
-            raise JobError(
-                f"Dask has lost {which}, and can't compute it again: it was cancelled, or comes from "
-                "scattered data whose worker is gone. Make the blocks with tasks instead."
-            ) from error
-        except Error:
-            raise
-        except Exception as error:
-            self._require_open()
-            raise InputError(f"The Dask task of {which} raised {type(error).__name__}: {error}") from error
-
     def _require_open(self) -> None:
-        if self._is_closed:
-            raise JobError("This matrix is closed, and its blocks on Dask are released.")
-        if self._client.status != "running":
-            raise JobError("The Dask client is closed, and the matrix's blocks went with it.")
-
-    def _release(self, futures: Iterable[Future]) -> None:
-        for future in list(futures):
-            self._futures.discard(future)
-            future.release()
+        self._futures.require_open()
 
 
 def _is_future(block: Any) -> bool:
     import distributed
 
     return isinstance(block, distributed.Future)
-
-
-def _runs_scheduler(client: Any) -> bool:
-    import distributed
-
-    return isinstance(getattr(client.cluster, "scheduler", None), distributed.Scheduler)
 
 
 def _client_of(blocks: Sequence[Any], peers: DaskPeers | None) -> Any:

@@ -15,6 +15,7 @@ from peermv.matrices.block_facts import BlockFacts, checksum, facts_of, of_type,
 from peermv.matrices.canonical import as_csr, holds_integers
 from peermv.matrices.row_source import rows_of, stacked
 from peermv.matrices.terms import Terms, added_up, some_of
+from peermv.matrices.triplets import Triplets
 
 # Values, columns, pointers and the block's checksum. Dask knows the size of a tuple, and sends it uncopied.
 Stored: TypeAlias = tuple[Array, Array, Array, int]
@@ -134,6 +135,23 @@ def surveyed(
 def excerpted(excerpt: Excerpt, columns: int, stored: Stored) -> Stored:
     rows = _taken(excerpt, stored, columns, stored[0].dtype)
     return rows.data, rows.indices, rows.indptr, excerpt.checksum
+
+
+def conjugate_of(excerpt: Excerpt, columns: int, stored: Stored) -> Csr:
+    return _taken(excerpt, stored, columns, stored[0].dtype).conj()
+
+
+def entries_in(wanted: slice, excerpt: Excerpt, first_row: int, columns: int, stored: Stored) -> Triplets:
+    """A block's entries in the `wanted` columns, which are counted from the first of those."""
+    part = _taken(excerpt, stored, columns, stored[0].dtype)[:, wanted].tocoo()
+    return Triplets(part.row + np.int64(first_row), part.col, part.data)
+
+
+def transposed(shape: tuple[int, int], dtype: np.dtype[Any], conjugated: bool, *parts: Triplets) -> Csr:
+    if not parts:
+        return Csr(shape, dtype=dtype)
+    rows, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return Csr(((values.conj() if conjugated else values).astype(dtype), (columns, rows)), shape=shape)
 
 
 def applied(

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from peermv.arrays import Csr
+from peermv.matrices.dask_rows import DaskRows
 from peermv.matrices.row_source import RowsInMemory, RowSource
 from peermv.matrices.sorting import require_room_to_sort, sorted_rows
 from peermv.matrices.triplets import Triplets
@@ -25,7 +26,9 @@ NO_FLIP = Flip()
 
 
 def flipped_rows(source: RowSource, flip: Flip) -> RowSource:
-    """For a square matrix. A large one is sorted through the disk."""
+    """For a square matrix. A large one is sorted through the disk, or by Dask's workers if they have it."""
+    if isinstance(source, DaskRows):
+        return source.flipped(flip.transposed, flip.conjugated)
     if source.fits_whole:
         whole = source.whole().conj() if flip.conjugated else source.whole()
         return RowsInMemory(Csr(whole.T) if flip.transposed else whole)

@@ -90,6 +90,31 @@ def test_products_solves_and_updates(net, stays_there, tmp_path, method, form):
     np.testing.assert_allclose(D @ X, 3 * A @ X, atol=1e-12)
 
 
+def test_solves_with_the_transpose_leave_the_rows_there_and_nothing_behind(client, net, stays_there):
+    before, skewed = tasks(client), (A + 0.3 * (1 + 1j) * sp.triu(A, 1)).tocsr()
+    with net.distribute(peermv.Rows.from_dask(delayed(skewed))) as D:
+        for operator, matrix in (D.T, skewed.T), (D.H, skewed.conj().T), (D.T.H, skewed.conj()):
+            result = operator.solve(X, "gmres", "block")
+            assert result and np.linalg.norm(X - matrix @ result.x) <= 1e-8 * np.linalg.norm(X)
+    eventually(lambda: tasks(client) <= before)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_flipped_blocks_agree_with_scipy(client, seed):
+    rng = np.random.default_rng(seed)
+    dense = sp.random_array((60, 60), density=0.1, rng=rng, dtype=[float, complex][seed % 2]).toarray()
+    dense[:, 15 * seed : 15 * seed + 15] = dense[20:35] = 0
+    blocks = delayed(sp.csr_array(dense), bounds=[0, *sorted(rng.integers(60, size=5)), 60])
+    source = source_of(peermv.Rows.from_dask(blocks), copy=True, for_peers=False)
+    for flip, expected in (
+        ((True, False), dense.T),
+        ((True, True), dense.conj().T),
+        ((False, True), dense.conj()),
+    ):
+        np.testing.assert_array_equal(source.flipped(*flip).whole().toarray(), expected)
+    source.close()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_work_on_blocks_agrees_with_scipy_for_narrow_and_wide_windows(client, monkeypatch, seed):
     monkeypatch.setattr(dask_rows, "_PIECE_ROWS", 16)
@@ -145,16 +170,16 @@ def test_about_one_vector_of_terms_reaches_the_submitter(client, monkeypatch, of
     matrix = sp.csr_array((rng.random(columns.size), columns.ravel(), pointers), (4000, width))
     blocks = [client.submit(sp.csr_array, matrix[at : at + 2000], pure=False) for at in (0, 2000)]
     source, y = source_of(peermv.Rows.from_dask(blocks), copy=True, for_peers=False), rng.random(4000)
-    result = source._result
+    result = source._futures.result
 
     def measured(*arguments):
         sizes.append(len(pickle.dumps(found := result(*arguments))))
         return found
 
-    monkeypatch.setattr(source, "_result", measured)
+    monkeypatch.setattr(source._futures, "result", measured)
     np.testing.assert_allclose(MatrixSummary(source).adjoint_product(y), matrix.T @ y, atol=1e-12)
     assert sum(sizes) < 1.4 * 8 * min(width, 2 * matrix.nnz) and max(sizes) < 16 * 1600
-    assert source._futures == set(source._stored.values())
+    assert source._futures.held == set(source._stored.values())
     source.close()
 
 
@@ -163,14 +188,14 @@ def test_a_piece_gets_only_the_stretches_that_it_reads(client, monkeypatch):
     matrix, counts = sp.lil_array(sp.eye_array(900)), []
     matrix[:, -1] = 2
     source = source_of(peermv.Rows.from_dask(delayed(matrix, bounds=[0, 900])), copy=True, for_peers=False)
-    submit = source._submit
+    submit = source._futures.submit
 
     def counted(task, *needed):
         if task.func is dask_tasks.applied:
             counts.append(len(needed) - 1)
         return submit(task, *needed)
 
-    monkeypatch.setattr(source, "_submit", counted)
+    monkeypatch.setattr(source._futures, "submit", counted)
     np.testing.assert_allclose(MatrixSummary(source).product(X), matrix @ X, atol=1e-12)
     assert counts == [2] * 6 + [0] * 3
     source.close()
