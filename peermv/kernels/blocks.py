@@ -11,7 +11,7 @@ import scipy.sparse
 # The loops behind SciPy's `@`. Called directly they add into an existing vector and skip 5 µs of checks.
 from scipy.sparse._sparsetools import coo_matvec, csc_matvec, csr_matvec
 
-from peermv.arrays import Array, Csr, places_outside
+from peermv.arrays import Array, Csr, csr_view, places_outside
 from peermv.jit import kernel, numba_is_loaded
 from peermv.kernels.storage import unsigned
 
@@ -111,15 +111,15 @@ def _block(data: Array, indices: Array, indptr: Array, columns: int, *, as_it_is
     """Read-only arrays and needlessly wide indices would each have every kernel compiled again."""
     shape = (len(indptr) - 1, columns)
     index_type = np.int32 if max(*shape, len(data)) < 2**31 else np.int64
-    block = scipy.sparse.csr_array(
-        (
-            np.require(data, None, ("C", "A", "W")),
-            np.require(indices, index_type, ("C", "A", "W")),
-            np.require(indptr, index_type, ("C", "A", "W")),
-        ),
-        shape=shape,
+    arrays = (
+        np.require(data, None, ("C", "A", "W")),
+        np.require(indices, index_type, ("C", "A", "W")),
+        np.require(indptr, index_type, ("C", "A", "W")),
     )
-    if not as_it_is and not block.has_canonical_format:
+    if as_it_is:
+        return csr_view(*arrays, columns)
+    block = scipy.sparse.csr_array(arrays, shape=shape)
+    if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()
     return block

@@ -21,6 +21,7 @@ _ROUNDED_ASYMMETRY = 5e-5  # single precision, or printing six digits, leaves le
 _DIAGONAL_WEIGHT = 0.01  # in the measure of asymmetry, so that a shift doesn't hide it
 _MAX_EXPONENT = 1000
 _ENTRIES_FOR_A_THREAD = 1_000_000
+_ENTRIES_A_LINE_TO_HALVE = 8
 
 
 def power_of_two(value: float) -> float:
@@ -83,12 +84,34 @@ class MatrixSummary:
         self._symmetries = self._compared(product, transposed)
 
     def product(self, x: Array) -> Array:
-        return self._by_rows(_product, self._operand(x, self.source.dtype))
+        x = self._operand(x, self.source.dtype)
+        if self._repays_halving:
+            return np.concatenate(self._of_halves(lambda _, block: block @ x))
+        return self._by_rows(_product, x)
 
     def adjoint_product(self, y: Array) -> Array:
         if self.dtype.kind != "c":
-            return self._summed(transposed_terms, y)
-        return self._summed(transposed_terms, y.conj()).conj()
+            return self._transposed_product(y)
+        return self._transposed_product(y.conj()).conj()
+
+    def _transposed_product(self, y: Array) -> Array:
+        if self._repays_halving:
+            return np.asarray(np.add(*self._of_halves(lambda rows, block: block.T @ y[rows])))
+        return self._summed(transposed_terms, y)
+
+    @property
+    def _repays_halving(self) -> bool:
+        """Halves need a second copy of the result, which is little beside long rows."""
+        source = self.source
+        is_long = source.nnz > max(_ENTRIES_FOR_A_THREAD, _ENTRIES_A_LINE_TO_HALVE * max(self.shape))
+        return is_long and isinstance(source, RowsInMemory) and not source.is_large
+
+    def _of_halves(self, function: Callable[[slice, Csr], Array]) -> list[Array]:
+        """On two threads, since the peers wait meanwhile. Always two, so that every machine rounds alike."""
+        middle = int(self.source.prefix.searchsorted(self.source.prefix.dtype.type(self.source.nnz // 2)))
+        with ThreadPoolExecutor(2) as pool:
+            halves = slice(0, middle), slice(middle, self.rows)
+            return list(pool.map(lambda rows: function(rows, self.source.rows(rows)), halves))
 
     def absolute_product(self, x: Array, transposed: bool = False) -> Array:
         if transposed:

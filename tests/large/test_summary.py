@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from peermv.matrices import summary as summaries
+from peermv.matrices.row_source import RowsInMemory
 from peermv.matrices.summary import MatrixSummary
 from tests.large.streamed import Streamed
 
@@ -30,3 +32,16 @@ def test_facts_and_products(all_on_disk, seed):
     np.testing.assert_allclose(summary.product(x), dense @ x)
     np.testing.assert_allclose(summary.adjoint_product(x), dense.conj().T @ x)
     np.testing.assert_allclose(summary.absolute_product(x[:, 0], transposed=True), np.abs(dense).T @ x[:, 0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_products_by_halves_agree_with_the_dense_ones(monkeypatch, seed):
+    monkeypatch.setattr(summaries, "_ENTRIES_FOR_A_THREAD", 0)
+    rng, dtype = np.random.default_rng(seed), [float, complex, np.float32][seed % 3]
+    dense = scipy.sparse.random_array((60, 40 + 8 * seed), density=0.7, rng=rng, dtype=dtype).toarray()
+    dense[: 5 * seed] = 0
+    summary = MatrixSummary(RowsInMemory(scipy.sparse.csr_array(dense)))
+    x, y = (rng.random((length, 3)[: 1 + seed % 2]) for length in dense.shape[::-1])
+    assert summary._repays_halving
+    np.testing.assert_allclose(summary.product(x), dense @ x)
+    np.testing.assert_allclose(summary.adjoint_product(y), dense.conj().T @ y)
