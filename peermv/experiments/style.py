@@ -23,6 +23,7 @@ SHORTEST_INCHES, LONGEST_INCHES = 1, 40
 MOST_PIXELS = 10**8
 PRINT_DOTS_PER_INCH, SCREEN_DOTS_PER_INCH = 300, 130
 
+_FARTHEST_LIMIT = 1e100  # ticks and margins beyond such a range must still be finite
 _LENGTH = rf"(\d+\.?\d*|\.\d+)\s*({'|'.join(INCHES)})"
 
 
@@ -124,11 +125,13 @@ def _limit(key: str, end: float | str, unit: str) -> float | None:
     try:
         value = float(end)
     except ValueError:
-        if unit in ("seconds", "bytes"):
-            return (parse_seconds if unit == "seconds" else parse_bytes)(end, f"limit in {key!r}")
-        value = math.nan
-    if not abs(value) < 1e300:
-        raise InputError(f'The key {key!r} takes finite numbers or "auto", not {end!r}.')
+        parse = {"seconds": parse_seconds, "bytes": parse_bytes}.get(unit)
+        value = parse(end, f"limit in {key!r}") if parse else math.nan
+    if value and not 1 / _FARTHEST_LIMIT <= abs(value) <= _FARTHEST_LIMIT:
+        raise InputError(
+            f'The key {key!r} takes "auto", 0, or finite numbers of size {1 / _FARTHEST_LIMIT:g} to '
+            f"{_FARTHEST_LIMIT:g}, not {end!r}."
+        )
     return value
 
 

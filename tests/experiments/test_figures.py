@@ -88,6 +88,14 @@ def test_equal_curves_lie_on_each_other_and_all_show(lab):
     assert inked.sum(axis=0).max() == 1 and inked.mean(axis=1).min() > 0.2 and len(inked) == 3
 
 
+@pytest.mark.parametrize("scale", ["auto", "linear", "log"])
+def test_the_farthest_limits_can_be_drawn(lab, scale):
+    lab.write('[figure]\ny = "partition_seconds"', methods="fsnr", seeds=1)
+    figure = drawn(lab, lambda cell: cell.peers, "y_limits=1e-100,1e100", f"y_scale={scale}")
+    figure.savefig(lab.folder / "wide.png")
+    assert figure.axes[0].get_ylim() == (1e-100, 1e100)
+
+
 def test_markers_on_the_edge_are_whole_and_those_beyond_the_limits_are_gone(lab):
     lab.write('[figure]\ny = "partition_seconds"', methods="fsnr", seeds=1)
     (axes,) = drawn(lab, lambda cell: cell.peers - 2, "y_limits=0,500ms", "x_scale=log").axes
@@ -104,6 +112,8 @@ def test_markers_on_the_edge_are_whole_and_those_beyond_the_limits_are_gone(lab)
         ("y_scale=logg", "Did you mean 'log'"),
         ("y_limits=[2, 1]", "least value first"),
         ("y_limits=0,nan", "finite"),
+        ("y_limits=1e-300,1", "size 1e-100"),
+        ("y_limits=1,1e299", "size 1e-100"),
         ("y_scale=log y_limits=0,5", "above zero"),
         ('y_label=["a","b"]', "lists 2, for 1"),
         ("x=method x_scale=log", "has names"),
