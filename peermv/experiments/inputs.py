@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,8 +73,11 @@ def find_matrix(text: str, folder: Path) -> Input:
     return find_file(text, folder)
 
 
-def find_masses(
-    given: str | list[str] | dict[str, str], matrices: list[str], folder: Path
+def find_companions(
+    given: str | list[str] | dict[str, str],
+    matrices: list[str],
+    find: Callable[[str, Path], Input],
+    folder: Path,
 ) -> dict[str, Input]:
     """By the name of its matrix: one for all, a list in their order, or a table with their names."""
     if isinstance(given, dict):
@@ -86,7 +89,7 @@ def find_masses(
         given = dict(zip(matrices, given, strict=True))
     else:
         raise InputError(f"It lists {len(given)}, and 'matrices' lists {len(matrices)}. Give one for each.")
-    return {name: find_matrix(checked_text(text), folder) for name, text in given.items()}
+    return {name: find(checked_text(text), folder) for name, text in given.items()}
 
 
 def find_method(text: str, folder: Path) -> Input:

@@ -228,28 +228,30 @@ def _compute(sweep: Sweep, cell: Cell, A: Csr, D: "DistributedMatrix") -> dict[s
     def given(*keys: str) -> dict[str, Any]:
         return {key: sweep.options[key] for key in keys if key in sweep.options}
 
-    ones = np.ones(A.shape[1])
+    def companion(key: str) -> Any:
+        return sweep.companion(cell, key).for_seed(cell.seed)
+
+    ones, stop = np.ones(A.shape[1]), given("rtol", "maxiter")
     if sweep.job == "multiply":
         power = sweep.options.get("power", 1)
         _ = D @ ones if power == 1 else D.power(ones, power)
     elif sweep.job == "solve":
-        stop = given("rtol", "maxiter")
         if "iterations" in sweep.options:
             stop = {"rtol": UNREACHABLE_RTOL, "maxiter": sweep.options["iterations"]}
         solver = sweep.input(cell, "solver").value
         if isinstance(solver, OwnSolver):
             return solver.solve(D, A, A @ ones, **stop)
         b, stop = _right_hand_sides(sweep, cell, A), stop | given("atol", "transpose")
-        D.solve(b, solver=solver, preconditioner=sweep.preconditioner(cell), **stop)
+        D.solve(b, solver=solver, preconditioner=sweep.preconditioner(cell), modes=companion("modes"), **stop)
     elif sweep.job == "lstsq":
-        D.lstsq(A @ ones, **given("damp", "rtol", "maxiter"))
+        D.lstsq(A @ ones, **given("damp"), **stop)
     elif sweep.job == "svd":
-        D.svd(**given("k", "rtol", "maxiter"))
+        D.svd(**given("k"), **stop)
     elif sweep.job == "eigen":
-        mass = sweep.mass(cell).for_seed(cell.seed)
-        D.eigen(M=None if mass is None else load(mass, **given("base")), **given("k", "which"))
+        M = None if (mass := companion("mass")) is None else load(mass, **given("base"))
+        D.eigen(M=M, v0=companion("v0"), modes=companion("modes"), **given("k", "which"), **stop)
     else:
-        D.pagerank(personalization=_personalization(sweep, cell), **given("damping"))
+        D.pagerank(personalization=_personalization(sweep, cell), **given("damping"), **stop)
     return {}
 
 

@@ -21,7 +21,7 @@ from peermv.experiments.folder import JOURNAL, Folder, open_folder
 from peermv.experiments.inputs import digest_files
 from peermv.experiments.jobs import Workbench
 from peermv.experiments.study import Finding, Study
-from peermv.experiments.sweep import Sweep
+from peermv.experiments.sweep import COMPANIONS, Sweep
 from peermv.experiments.tables import Result
 from peermv.machine import usable_cores
 
@@ -132,7 +132,7 @@ class Experiment:
             sweep.input(cell, axis).digest if axis in sweep.inputs else cell.level(axis) for axis in AXES
         ]
         shaping = [self._versions, sweep.job, sweep.options, levels, sweep.personalization.digest]
-        shaping.append(sweep.mass(cell).digest)
+        shaping += [sweep.companion(cell, key).digest for key in COMPANIONS]
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()
 
 

@@ -67,6 +67,8 @@ class Settings(msgspec.Struct, omit_defaults=True):
     k: Count | None = None
     which: str | None = None
     mass: Named | None = None
+    modes: Named | None = None
+    v0: Named | None = None
     damping: Annotated[float, Meta(ge=0, lt=1)] | None = None
     personalization: str | None = None
     damp: Annotated[float, Meta(ge=0)] | None = None

@@ -49,22 +49,26 @@ _OF_PEERS = (*BYTE_MEASURES, "delays", "recoveries", "redone_iterations", "peers
 _CUT = (*_OF_PEERS, "rimf", "volume", "fragments", "rows", "nnz")
 _BALANCE = ("partition_seconds", "overload", "max_load", "aimf", "rows", "nnz")
 _TRAFFIC = ("volume", "messages", "predicted_product_seconds")
-_BUILT_IN_SOLVES = ("atol", "columns", "transpose")  # keys that only peermv's own solvers know
+_BUILT_IN_SOLVES = ("atol", "columns", "transpose", "modes")  # keys that only peermv's own solvers know
+_STOPPING = ("rtol", "maxiter")
+COMPANIONS = {"mass": inputs.find_matrix, "modes": inputs.find_file, "v0": inputs.find_file}  # of each matrix
 JOBS = {
     "multiply": JobKind(_ON_PEERS, (*_PLACEMENT, "power"), (*_TIMES, *_CUT)),
     "solve": JobKind(
         (*_ON_PEERS, "solver", "preconditioner"),
-        (*_PLACEMENT, "rtol", "maxiter", "iterations", "parameters", *_BUILT_IN_SOLVES),
+        (*_PLACEMENT, *_STOPPING, "iterations", "parameters", *_BUILT_IN_SOLVES),
         (*_TIMES, *_STEPS, "residual", *_CUT),
     ),
-    "eigen": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "which", "mass"), (*_TIMES, *_STEPS, *_CUT)),
+    "eigen": JobKind(
+        _ON_PEERS, (*_PLACEMENT, *_STOPPING, "k", "which", *COMPANIONS), (*_TIMES, *_STEPS, *_CUT)
+    ),
     "pagerank": JobKind(
-        _ON_PEERS, (*_PLACEMENT, "damping", "personalization", "weighted"), (*_TIMES, *_STEPS, *_CUT)
+        _ON_PEERS,
+        (*_PLACEMENT, *_STOPPING, "damping", "personalization", "weighted"),
+        (*_TIMES, *_STEPS, *_CUT),
     ),
-    "lstsq": JobKind(
-        _ON_PEERS, (*_PLACEMENT, "damp", "rtol", "maxiter"), (*_TIMES, *_STEPS, "residual", *_CUT)
-    ),
-    "svd": JobKind(_ON_PEERS, (*_PLACEMENT, "k", "rtol", "maxiter"), (*_TIMES, *_STEPS, *_CUT)),
+    "lstsq": JobKind(_ON_PEERS, (*_PLACEMENT, *_STOPPING, "damp"), (*_TIMES, *_STEPS, "residual", *_CUT)),
+    "svd": JobKind(_ON_PEERS, (*_PLACEMENT, *_STOPPING, "k"), (*_TIMES, *_STEPS, *_CUT)),
     "partition": JobKind(("layout",), ("products", "nit", "traffic"), ("rimf", *_TRAFFIC, *_BALANCE)),
 }
 HEADLINE_MEASURES = 3
@@ -91,8 +95,8 @@ class Sweep:
     def personalization(self) -> Input:
         return next(iter(self.inputs.get("personalization", {}).values()), inputs.NOTHING)
 
-    def mass(self, cell: Cell) -> Input:
-        return self.inputs.get("mass", {}).get(cell.matrix, inputs.NOTHING)
+    def companion(self, cell: Cell, key: str) -> Input:
+        return self.inputs.get(key, {}).get(cell.matrix, inputs.NOTHING)
 
     def cells(self) -> list[Cell]:
         combinations = itertools.product(*(self.levels[axis] for axis in AXES))
@@ -177,10 +181,12 @@ def build_sweep(settings: Settings, folder: Path) -> Sweep:
     if (text := options.get("personalization")) is not None:
         with blaming("personalization"):
             found["personalization"] = {text: inputs.find_file(inputs.checked_text(text), folder)}
-    if (masses := options.pop("mass", None)) is not None:
-        with blaming("mass"):
-            found["mass"] = inputs.find_masses(masses, list(found["matrix"]), folder)
     _check_combinations(job, levels, found, options)
+    for key in [key for key in COMPANIONS if key in options]:
+        with blaming(key):
+            found[key] = inputs.find_companions(
+                options.pop(key), list(found["matrix"]), COMPANIONS[key], folder
+            )
 
     measures = [name for name in JOBS[job].measures if _is_measured(name, levels, options)]
     with blaming("figure"):
