@@ -208,7 +208,11 @@ def observing(address: str, token: Token) -> Iterator[Observer]:
 
 
 def described_links(network: LinksLike) -> LinkModel | None:
-    return None if network is None else parse_network(network)
+    """For real peers to emulate."""
+    links = None if network is None else parse_network(network)
+    if links is not None and any(host.behind_nat for host in (links.submitter, *links.peers)):
+        raise InputError("Only a simulation can put hosts behind NAT. Simulate it, or remove 'nat'.")
+    return links
 
 
 def _wait_s(timeout: float | None) -> float:

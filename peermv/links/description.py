@@ -15,12 +15,13 @@ from peermv.errors import InputError
 from peermv.links.model import Host, LinkModel, SiteLink
 from peermv.links.presets import PRESETS, Preset, load_preset
 from peermv.links.toml_file import convert_table, read_toml, unknown_name
-from peermv.links.units import parse_bandwidth, parse_seconds, parse_share
+from peermv.links.units import format_seconds, parse_bandwidth, parse_seconds, parse_share
 
 Rated = TypeVar("Rated", Host, SiteLink)
 
 MAX_DESCRIBED_PEERS = 100_000
 MAX_SITES = 1024
+LONGEST_PACKET_S = 0.01  # with more, peers would do little but answer probes
 
 # What a description leaves out is too fast to matter: 10 Gbit and no delay.
 _IDEAL_HOST = Host(uplink_bytes_per_s=1.25e9, downlink_bytes_per_s=1.25e9)
@@ -163,7 +164,7 @@ def _build(description: _NetworkKeys, name: str) -> LinkModel:
         site_links=_site_links(description, sites),
         loss=0.0 if description.loss is None else parse_share(description.loss, "loss"),
         shared_cores=None if description.cores is None else _cores(description.cores),
-        packet_s=base.packet_s if description.packet is None else parse_seconds(description.packet, "packet"),
+        packet_s=base.packet_s if description.packet is None else _packet_s(description.packet),
     )
 
 
@@ -218,6 +219,15 @@ def _cores(given: str | float) -> int:
             f"The key 'cores' has {given!r}. Give the number that all hosts share, like cores=2."
         )
     return int(given)
+
+
+def _packet_s(given: str | float) -> float:
+    if (packet_s := parse_seconds(given, "packet")) > LONGEST_PACKET_S:
+        raise InputError(
+            f"The key 'packet' has {given!r}, and the limit is {format_seconds(LONGEST_PACKET_S)}. "
+            "It is a core's time for one packet. For a slow link, set 'latency' or 'bandwidth'."
+        )
+    return packet_s
 
 
 def _site_links(description: _NetworkKeys, sites: dict[str, int]) -> tuple[SiteLink, ...]:

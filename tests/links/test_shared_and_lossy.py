@@ -50,6 +50,7 @@ def test_a_share_of_the_peers_is_behind_nat(percent):
         ("loss=50%", "from 0% to 20%"),
         ("nat=120%", "over 100%"),
         ("cores=0", "'cores'"),
+        ("packet=1s", "limit is 10 ms"),
         ("cores=1.5", "'cores'"),
     ],
 )

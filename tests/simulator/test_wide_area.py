@@ -82,6 +82,11 @@ def test_peers_behind_nat_outlive_their_relay_and_a_hidden_submitter_gets_newcom
     assert result.converged and result.recoveries
 
 
+def test_real_peers_are_not_passed_off_as_hidden():
+    with pytest.raises(peermv.InputError, match="Only a simulation"):
+        peermv.local(2, network="latency=5ms,nat=50%")
+
+
 def test_a_network_with_nobody_outside_nat_is_refused():
     hidden = Host(1e6, 1e6, behind_nat=True)
     with pytest.raises(peermv.InputError, match="Every host is behind NAT"):
