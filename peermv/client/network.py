@@ -17,7 +17,13 @@ from peermv.client.detached import DetachedJob
 from peermv.client.input_files import roles_by_digest
 from peermv.client.matrix import DistributedMatrix
 from peermv.client.submission import Order, submit_detached
-from peermv.coordinator.options import JobOptions, Setting, checked_checkpoint_interval, checked_patience
+from peermv.coordinator.options import (
+    NONE,
+    JobOptions,
+    Setting,
+    checked_checkpoint_interval,
+    checked_patience,
+)
 from peermv.drivers.kinds import KINDS
 from peermv.errors import InputError, require_choice
 from peermv.matrices import source_of
@@ -130,7 +136,7 @@ class Network:
         options = _checked(
             JobOptions(
                 *(method, format, exchange, products, fragments, seed, solving, preconditioner, trace),
-                *(patience, checked_checkpoint_interval(checkpoint_interval)),
+                *(patience, NONE if checkpoint_interval is None else checkpoint_interval),
             )
         )
         if progress is not None and not callable(progress):

@@ -17,7 +17,7 @@ from peermv.drivers.journal import JournaledRunner
 from peermv.drivers.least_squares import LeastSquaresResult, lstsq
 from peermv.drivers.own import RunResult, run_stored
 from peermv.drivers.pagerank import PageRankResult, pagerank
-from peermv.drivers.solve import SolveResult
+from peermv.drivers.solve import SolveResult, solve
 from peermv.drivers.solve.flipping import solve_flipped
 from peermv.drivers.svd import SvdResult, svd
 from peermv.errors import InputError
@@ -83,7 +83,9 @@ def check_arguments(name: str, source: RowSource, arguments: Mapping[str, Any]) 
     if local := [one for one in _OF_THIS_PROGRAM if arguments.get(one) is not None]:
         raise InputError(f"A detached job doesn't run in this program, so it takes no {local[0]}.")
     try:
-        inspect.signature(driver).bind("runner", **arguments)
+        bound = inspect.signature(driver).bind("runner", **arguments)
+        if driver is solve_flipped:
+            inspect.signature(solve).bind("runner", "b", **bound.arguments.get("options", {}))
     except TypeError as error:
         raise InputError(f"Can't submit {name!r}: {error}.") from None
     with suppress(_PeersNeededError, StopIteration):

@@ -3,7 +3,6 @@
 The peers make it among themselves, as a stand-in. The submitter makes its own, to plan and to check by.
 """
 
-import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,6 @@ from peermv.drivers.arguments import RowSums, require_square, solver_vectors
 from peermv.drivers.history import FlippedMatrix, SolveHistory
 from peermv.drivers.runner import Runner, require_direct_exchange
 from peermv.drivers.solve import SolveResult, solve
-from peermv.errors import InputError
 from peermv.kernels.cost import product_seconds
 from peermv.matrices.fingerprint import equals_its_transpose
 from peermv.matrices.flipped_rows import Flip, flipped_rows
@@ -28,10 +26,6 @@ async def solve_flipped(
     runner: Runner, b: Any, *, transpose: bool = False, conjugate: bool = False, **options: Any
 ) -> SolveResult:
     """`solve` with its `options`, for the matrix itself unless one of the two is set."""
-    try:
-        inspect.signature(solve).bind(runner, b, **options)
-    except TypeError as error:  # only a detached job's arguments come unchecked
-        raise InputError(f"Can't submit 'solve': {error}.") from None
     if transpose or conjugate:
         rows = require_square(runner.summary, "A solve")
         if not isinstance(b, RowSums):  # a wrong b is refused before any long work
