@@ -142,6 +142,18 @@ def test_threads_share_the_rows(format, monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 4])
+def test_sell_takes_small_panels_where_entries_crowd(threads):
+    matrix = scattered(20_000, 30_000, 300_000)
+    stored = fragment(matrix, 30_000, "sell", threads=threads)
+    assert_like_scipy(stored, matrix, vector(30_000))
+    stored.prepare_transposed(matrix.dtype)
+    y = vector(20_000)
+    np.testing.assert_allclose(stored.multiply_transposed(y, False)[0], matrix.T @ y, atol=1e-10)
+    first_columns = stored._multiply.arguments[3][:, 0]
+    assert set(first_columns) == set(range(0, 30_000, 4096))
+
+
+@pytest.mark.parametrize("threads", [1, 4])
 def test_sell_beyond_one_panel_and_window(threads):
     size = 150_000
     long_row = sp.csr_array(

@@ -26,18 +26,22 @@ class _Shape(NamedTuple):
 
     window_rows: int  # a power of two
     panel_bits: int
+    piece_ns: float = 1.4  # to add a piece's sum to its row
 
 
 # Entries near each other: sorting only a few rows keeps their part of x in the first-level cache.
 _LOCAL = _Shape(512, 16)
 # Entries anywhere: a panel of x and a window of out share the second-level cache.
 _SCATTERED = _Shape(65536, 14)
+# So many entries that both repay being loaded into the first-level cache, for every window and panel.
+_CROWDED = _Shape(4096, 12, piece_ns=0.5)
+_CROWD = 1500  # entries in a window and a panel, on average
 
 
 def plan(block: Csr, threads: int = 1, *, adding: bool = False) -> FormatPlan:
     """With `adding`, the kernel adds to `out`."""
     columns = block.shape[1]
-    (window_rows, panel_bits), origins = _windows(block, threads)
+    (window_rows, panel_bits, piece_ns), origins = _windows(block, threads)
     keys_per_window = ((columns >> panel_bits) + 2) * _MAX_PIECE
     piece_groups = np.empty(block.nnz, block.indices.dtype)
     keys, counts = np.empty((2, min(block.nnz, len(origins) * keys_per_window)), np.int64)
@@ -79,7 +83,7 @@ def plan(block: Csr, threads: int = 1, *, adding: bool = False) -> FormatPlan:
         return Stored(_multiply, arguments, entries_before[first_groups], transposed=_spread)
 
     return FormatPlan(
-        nbytes, predict_product(block, nbytes, 0.5 * block.nnz + 1.4 * pieces + 10 * groups), convert
+        nbytes, predict_product(block, nbytes, 0.5 * block.nnz + piece_ns * pieces + 10 * groups), convert
     )
 
 
@@ -91,7 +95,10 @@ def _windows(block: Csr, threads: int) -> tuple[_Shape, Array]:
     def fitted(shape: _Shape) -> _Shape:
         return shape._replace(window_rows=min(shape.window_rows, 1 << max(most_rows, 32).bit_length()))
 
-    local, scattered = fitted(_LOCAL), fitted(_SCATTERED)
+    is_crowded = (
+        int(block.nnz) * _CROWDED.window_rows << _CROWDED.panel_bits
+    ) >= _CROWD * rows * block.shape[1]
+    local, scattered = fitted(_LOCAL), fitted(_CROWDED if is_crowded else _SCATTERED)
     if block.nnz:
         bounds = block.indptr[np.append(np.arange(0, rows, local.window_rows), rows)]
         places = np.linspace(bounds[:-1], bounds[1:], 15, endpoint=False, dtype=np.int64)
