@@ -20,6 +20,8 @@ from peermv.planning.sites import Sites
 PACKET_BYTES = 90  # the envelope and header around a message's arrays
 FRAMING_BYTES = 140  # what ZeroMQ, its encryption and TCP add to a small packet
 SEGMENT_OVERHEAD = SEGMENT_HEADER_BYTES / SEGMENT_BYTES  # the headers of each further TCP segment
+MOST_ALL_TO_ALL = 64  # peers; more have collectors for their sums
+_SAME_DISTANCE_WITHIN_S = 1e-3  # less may be the noise of a measurement
 
 
 class Links:
@@ -50,11 +52,18 @@ class Links:
     @functools.cached_property
     def ranked(self) -> Array:
         """The peers in the order of their ranks: site by site, by speed, and then the most central first."""
-        places, last_mile_s = self._site[:-1], self._last_mile_s[:-1]
-        farthest_s = self._site_latencies_s[:, np.unique(places)].max(axis=1)[places] + last_mile_s
-        by_speed = np.lexsort((farthest_s, -self.speed[:-1]))
+        by_speed = np.lexsort((self._remoteness(), -self.speed[:-1]))
         _, first, site = np.unique(self.sites.of[by_speed], return_index=True, return_inverse=True)
         return by_speed[np.argsort(first[site], kind="stable")]
+
+    def _remoteness(self) -> Array:
+        """It counts only where collectors gain by it, since multigrid merges consecutive ranks."""
+        if self.count <= MOST_ALL_TO_ALL:
+            return np.zeros(self.count)
+        places, last_mile_s = self._site[:-1], self._last_mile_s[:-1]
+        farthest_s = self._site_latencies_s[:, np.unique(places)].max(axis=1)[places] + last_mile_s
+        steps: Array = (farthest_s - farthest_s.min()) // _SAME_DISTANCE_WITHIN_S
+        return steps
 
     def latency_s(self, source: Array | int, destination: Array | int) -> Array:
         between = self._site_latencies_s[self._site[source], self._site[destination]]

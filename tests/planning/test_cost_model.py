@@ -8,7 +8,7 @@ import scipy.sparse
 import peermv
 from peermv.choices import EXCHANGES
 from peermv.linalg.sum_routes import ALL_TO_ALL
-from peermv.links import LOCAL, parse_network
+from peermv.links import LOCAL, Host, LinkModel, parse_network
 from peermv.partitioning import cut
 from peermv.planning import best_sum_route, predict, predict_solve, rank_order
 
@@ -80,7 +80,18 @@ def test_the_peers_that_collect_sums_are_the_most_central():
     network = parse_network("internet")
     hosts = [peer + 1 for peer in rank_order(network, 100)]
     farthest_s = [max(network.latency_s(host, other) for other in hosts) for host in hosts]
-    assert farthest_s == pytest.approx(sorted(farthest_s)) and farthest_s[0] < 0.8 * farthest_s[-1]
+    assert farthest_s == pytest.approx(sorted(farthest_s), abs=1e-3) and farthest_s[0] < 0.8 * farthest_s[-1]
+
+
+def test_peers_too_few_for_collectors_keep_the_order_of_their_fragments():
+    """Multigrid merges the coarse rows of consecutive ranks, which should be neighbours."""
+    assert rank_order(parse_network("internet"), 64) == list(range(64))
+
+
+def test_the_noise_in_measured_delays_does_not_shuffle_the_ranks():
+    delays_s = np.random.default_rng(0).uniform(50e-6, 300e-6, 100).tolist()
+    hosts = [Host(1e8, 1e8, last_mile_s=delay_s) for delay_s in (0.02, *delays_s)]
+    assert rank_order(LinkModel("measured", hosts[1], tuple(hosts)), 101) == [*range(1, 101), 0]
 
 
 @pytest.mark.parametrize("name", ["local", "lan", "internet", "latency=10s"])
