@@ -38,6 +38,7 @@ class Liveness(Routes):
             self._timer.cancel()
         for knock in self._knocks.values():
             knock.cancel()
+        self._active.clear()
 
     def watch(self, peer: PeerId, every_s: float) -> None:
         """Probe `peer` when it has been quiet this long. Each call is undone by one `unwatch`."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -88,6 +89,18 @@ def test_a_closed_job_sends_no_more_of_its_upload():
         a.delivery.discard("closed job")
         await asyncio.sleep(10)
         assert ([one[0] for one in b.received], a.bytes_sent < 2 * WINDOW_BYTES) == ([b"wanted"], True)
+
+    in_virtual_time(run())
+
+
+def test_a_closed_peer_lets_go_of_what_it_was_sending():
+    async def run():
+        a, rows = End("a", {}, lambda *_: True), np.zeros(2 * WINDOW_BYTES, np.uint8)
+        a.delivery.send("b", b"never acknowledged", [rows.data], Lane.BULK, None)
+        is_held = weakref.ref(rows)
+        del rows
+        a.delivery.close()
+        assert is_held() is None
 
     in_virtual_time(run())
 
