@@ -303,6 +303,13 @@ def _check_combinations(
                 f"The key 'networks' is missing, and the world {world!r} needs it. "
                 'Add a line like: networks = ["lan", "latency=20ms,bandwidth=100Mbit"]'
             )
+    hidden = [name for name, item in found["network"].items() if item.value.has_nat]
+    if hidden and worlds != ["simulated"]:
+        cure = "Remove 'nat'." if job == "partition" else "Remove 'nat', or the other 'worlds'."
+        raise InputError(
+            f"In 'networks': {hidden[0]!r} has hosts behind NAT, and only the world \"simulated\" plays "
+            f"their relays. {cure}"
+        )
     with blaming("faults"):
         for faults in (item.value for item in found["faults"].values() if item.value):
             faults.check(min(levels["peers"]))

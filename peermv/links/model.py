@@ -78,6 +78,10 @@ class LinkModel(msgspec.Struct, frozen=True):
             for latency_s in row:
                 _require_delay("latency", latency_s)
 
+    @property
+    def has_nat(self) -> bool:
+        return any(host.behind_nat for host in (self.submitter, *self.peers))
+
     def host(self, index: int) -> Host:
         return self.peers[(index - 1) % len(self.peers)] if index else self.submitter
 
