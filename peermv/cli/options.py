@@ -5,13 +5,16 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
 from peermv.checks import AUTO, is_auto, whole_number
 from peermv.choices import EXCHANGES, FORMATS, METHODS
 from peermv.cli.guard import Reads, Use, Writes, fault_files, inputs_of, method_files, network_files
+
+if TYPE_CHECKING:
+    from peermv.simulator.faults import Faults
 
 Matrix: TypeAlias = Annotated[
     str,
@@ -133,6 +136,13 @@ class JobFlags:
     ] = None
     json: Json = False
     inputs: tuple[Use, ...] = ()  # no option: the files that a detached job is made from
+
+    @functools.cached_property
+    def parsed_faults(self) -> "Faults | None":
+        """Read once, since a trace may come through a pipe."""
+        from peermv.simulator.fault_text import parse_faults
+
+        return None if self.faults is None else parse_faults(self.faults)
 
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -18,6 +18,7 @@ from peermv.cli.guard import named_files
 from peermv.cli.invitation import print_invitation
 from peermv.cli.options import JobFlags, fragment_count, seconds
 from peermv.cli.output import format_table, print_fields, print_json, progress_bar, stage_bars
+from peermv.client.connect import described_links
 from peermv.coordinator.options import checked_checkpoint_interval, checked_patience
 from peermv.errors import InputError, require_choice
 from peermv.heap import share_one_heap
@@ -80,7 +81,9 @@ def _check_options(job: JobFlags, *vector_files: str | Path | None) -> None:
     checked_patience(job.patience)
     checked_checkpoint_interval(job.checkpoint_interval)
     if job.network:
-        parse_network(job.network)
+        (parse_network if job.simulate else described_links)(job.network)
+    if job.parsed_faults and job.peers:
+        job.parsed_faults.check(job.peers)
     if job.out:
         check_vector_path(job.out)
     if job.trace:
@@ -120,9 +123,9 @@ def _check_place(job: JobFlags) -> None:
 def connect(job: JobFlags) -> "peermv.Network":
     links = job.network or None
     if job.simulate:
-        return peermv.simulate(job.peers or 1, links, job.seed, faults=job.faults)
+        return peermv.simulate(job.peers or 1, links, job.seed, faults=job.parsed_faults)
     if not (job.join or job.listen):
-        return peermv.local(job.peers, links, threads=job.threads, faults=job.faults, seed=job.seed)
+        return peermv.local(job.peers, links, threads=job.threads, faults=job.parsed_faults, seed=job.seed)
     token = find_token(job.token_file, create=not job.join)
     common = token, job.wait, seconds(job.timeout, "--timeout"), job.work
     extras: dict[str, Any] = {"network": links, "advertise": job.advertise, "threads": job.threads}

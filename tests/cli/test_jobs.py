@@ -102,6 +102,8 @@ def test_a_job_may_start_the_network_that_peers_join(peers):
         ("multiply poisson2d:3 --join a:b", "host:port"),
         ("multiply wide.mtx --out wide.mtx", "overwrite"),
         ("solve wide.mtx", "square"),
+        ("solve absent.mtx --network nat=50%", "Only a simulation"),  # before the matrix is read
+        ("solve absent.mtx --faults lifetime=5", "unit"),
         ("solve poisson2d:3 --solver lu", "gmres"),
         ("solve poisson2d:3 --b carried", "no right-hand side"),
         ("solve poisson2d:3 --peers 2 --network lan --simulate --method best", "contiguous"),
