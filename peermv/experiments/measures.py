@@ -24,7 +24,7 @@ class Quantity(NamedTuple):
         if self.unit == "bytes":
             return format_bytes(round(value))
         if self.unit == "count":
-            return f"{value:,.0f}"
+            return f"{value:,.1f}".removesuffix(".0")  # a median may lie between two counts
         return f"{value:.5g}" if self.unit == "ratio" else f"{value:.3g}"
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from peermv.experiments.cells import AXES, FAILED, OK, Cell, CellOutcome, CellRun
+from peermv.experiments.measures import MEASURES
 from peermv.experiments.summary import estimate, paired_ratios, uneven_autos
 
 
@@ -50,3 +51,8 @@ def test_an_auto_is_flagged_along_the_axis_where_it_differs():
     ]
     (found,) = uneven_autos(runs)
     assert found[:3] == ("solver", "network", ["cg", "pipecg"])
+
+
+@pytest.mark.parametrize(("counts", "shown"), [([0, 1], "0.5"), ([2, 3], "2.5"), ([990, 1010], "1,000")])
+def test_a_median_between_two_counts_is_not_rounded(counts, shown):
+    assert MEASURES["recoveries"].show(estimate(counts).median) == shown
