@@ -27,6 +27,10 @@ class Reading(NamedTuple):
     numbers: Mapping[Level, float]  # in `unit`; empty unless every level is a number
 
     @property
+    def name_in_text(self) -> str:
+        return self.name[:1].lower() + self.name[1:]  # "NAT" keeps its capitals
+
+    @property
     def label(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
@@ -47,6 +51,10 @@ def _latencies(network: LinkModel) -> list[float]:
     return [latency_s for row in network.site_latencies_s for latency_s in row]
 
 
+def _share_behind_nat(network: LinkModel) -> list[float]:
+    return [sum(host.behind_nat for host in network.peers) / len(network.peers)]
+
+
 # By the key that sets each. The first that explains the names is taken.
 _SWEPT_VALUES: dict[str, dict[str, _SweptValue]] = {
     "network": {
@@ -60,11 +68,14 @@ _SWEPT_VALUES: dict[str, dict[str, _SweptValue]] = {
         "loss": _SweptValue("Packet loss", SHARES, lambda net: [net.loss]),
         "jitter": _SweptValue("Jitter", SECONDS, lambda net: [net.jitter_s]),
         "last_mile": _SweptValue("Last mile", SECONDS, lambda net: [host.last_mile_s for host in net.peers]),
+        "nat": _SweptValue("Peers behind NAT", SHARES, _share_behind_nat),
+        "packet": _SweptValue("Time per packet", SECONDS, lambda net: [net.packet_s]),
         "cores": _SweptValue("Shared cores", PLAIN, lambda net: [net.shared_cores]),
     },
     "faults": {
         "lifetime": _SweptValue("Mean lifetime", SECONDS, lambda one: [one.churn and one.churn.lifetime_s]),
         "downtime": _SweptValue("Mean downtime", SECONDS, lambda one: [one.churn and one.churn.downtime_s]),
+        "shape": _SweptValue("Lifetime shape", PLAIN, lambda one: [one.churn and one.churn.shape]),
     },
     "patience": {"": _SweptValue("Patience", SECONDS, lambda seconds: [seconds])},
     "checkpoint_interval": {"": _SweptValue("Checkpoint interval", SECONDS, lambda seconds: [seconds])},
@@ -117,7 +128,7 @@ def _as_named(
 
 
 def _as_written(numbers: Mapping[Level, float], items: Mapping[Level, Input]) -> tuple[str, str] | None:
-    """The same from the text, for such as `20 = "nat=20%"` and `400 = "banded:5000,hbw=400"`."""
+    """The same from the text, for such as `20 = "arrivals=20s"` and `400 = "banded:5000,hbw=400"`."""
     pairs = [
         set(re.findall(rf"(\w+)\s*=\s*{re.escape(str(level))}([a-zA-Z%/]*)(?![\w.])", items[level].name))
         for level in numbers

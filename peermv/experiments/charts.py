@@ -76,10 +76,10 @@ def plan_chart(
     pages = tuple(filter(None, (tuple(itertools.islice(panels, per_page)) for _ in range(MOST_PAGES))))
     readings = {axis: read_axis(axis, levels[axis], inputs.get(axis, {})) for axis in axes}
     _check_style(asked, x, readings.get(x), shown)
-    x_name = asked.x_label or (MEASURES[x].label if x in MEASURES else readings[x].name).lower()
+    x_name = asked.x_label or (MEASURES[x].label.lower() if x in MEASURES else readings[x].name_in_text)
     title = (asked.title if isinstance(asked.title, str) else "") or (
         f"{MEASURES[shown[0]].label if len(shown) == 1 else 'Results'}, by {x_name}"
-        + (f" and {readings[series].name.lower()}" if series else "")
+        + (f" and {readings[series].name_in_text}" if series else "")
     )
     left_out = math.prod(len(levels[axis]) for axis in panel_axes) - sum(map(len, pages))
     return Chart(title, x, shown, series, panel_axes, pages, left_out, readings, asked)

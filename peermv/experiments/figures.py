@@ -89,7 +89,7 @@ def _draw_caption(figure: "Figure", chart: Chart, paragraphs: Sequence[str]) -> 
 
 def _stated(chart: Chart, axis: str, level: Level) -> str:
     reading = chart.readings[axis]
-    return f"{reading.name.lower()}: {reading.texts[level]}"
+    return f"{reading.name_in_text}: {reading.texts[level]}"
 
 
 def _panel_of(chart: Chart, run: CellRun) -> tuple[Level, ...]:
