@@ -1,4 +1,4 @@
-"""The simulator's transfer times against SimGrid's, on random sets of competing flows.
+"""The simulator's sharing of links against SimGrid's, on random sets of competing flows without TCP.
 
 SimGrid is no dependency. Install Debian's python3-simgrid, and this file runs itself under that Python too.
 Each case has one latency: where latencies differ, SimGrid favours the short paths, and peermv does not.
@@ -36,21 +36,19 @@ def peermv_durations(case):
     import asyncio
 
     from peermv.links import Host, LinkModel
-    from peermv.simulator.fabric import Fabric
+    from peermv.simulator.flows import Flow, Flows
     from peermv.simulator.loop import VirtualLoop
+    from peermv.simulator.topology import Topology
 
     submitter, *peers = (Host(*rates) for rates in case["links"])
-    loop = VirtualLoop()
-    fabric = Fabric(
-        loop, LinkModel("case", submitter, tuple(peers), ((case["latency_s"],),)), random.Random(0)
-    )
+    loop, topology = VirtualLoop(), Topology(LinkModel("case", submitter, tuple(peers)))
+    flows = Flows(loop.time, loop.call_at, lambda sent_s, done: done.set_result(sent_s))
 
-    async def transfer(source, destination, lane, start_s, size_bytes):
+    async def transfer(source, destination, _lane, start_s, size_bytes):
         await asyncio.sleep(start_s)
-        arrived = asyncio.Event()
-        fabric.carry(source, destination, lane, size_bytes, arrived.set)
-        await arrived.wait()
-        return loop.time() - start_s
+        done = loop.create_future()
+        flows.add(Flow(*topology.between(source, destination)), size_bytes, done)
+        return await done + case["latency_s"] - start_s
 
     async def transfer_all():
         return await asyncio.gather(*(transfer(*flow) for flow in case["flows"]))
