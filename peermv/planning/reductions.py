@@ -9,10 +9,8 @@ from peermv.arrays import Array
 from peermv.linalg.sum_routes import ALL_TO_ALL, SumRoute
 from peermv.links import LinkModel
 from peermv.planning.losses import NO_STALLS, Stalls
-from peermv.planning.transfers import MOST_ALL_TO_ALL, Links, wire_bytes
+from peermv.planning.transfers import MAX_NEIGHBOURS, Links, wire_bytes
 
-# Bounds all-to-all and the trees, so that no cost of a large job is quadratic.
-MAX_NEIGHBOURS = MOST_ALL_TO_ALL
 _FANOUTS = (4, 8, 16, 32, MAX_NEIGHBOURS)
 _COLLECTED_PACKETS = 4096  # of one sum in all, unless collectors would be overrun
 _MOST_COLLECTED = 1024  # parts at one collector

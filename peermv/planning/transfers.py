@@ -20,7 +20,7 @@ from peermv.planning.sites import Sites
 PACKET_BYTES = 90  # the envelope and header around a message's arrays
 FRAMING_BYTES = 140  # what ZeroMQ, its encryption and TCP add to a small packet
 SEGMENT_OVERHEAD = SEGMENT_HEADER_BYTES / SEGMENT_BYTES  # the headers of each further TCP segment
-MOST_ALL_TO_ALL = 64  # peers; more have collectors for their sums
+MAX_NEIGHBOURS = 64  # in a sum that is all-to-all or a tree, so that no cost of a large job is quadratic
 _SAME_DISTANCE_WITHIN_S = 1e-3  # less may be the noise of a measurement
 
 
@@ -58,7 +58,7 @@ class Links:
 
     def _remoteness(self) -> Array:
         """It counts only where collectors gain by it, since multigrid merges consecutive ranks."""
-        if self.count <= MOST_ALL_TO_ALL:
+        if self.count <= MAX_NEIGHBOURS:
             return np.zeros(self.count)
         places, last_mile_s = self._site[:-1], self._last_mile_s[:-1]
         farthest_s = self._site_latencies_s[:, np.unique(places)].max(axis=1)[places] + last_mile_s
