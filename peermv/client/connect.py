@@ -48,7 +48,7 @@ def local(
         network: Emulated links for this program's jobs: a preset, a TOML file, or "latency=20ms".
         threads: For each peer. By default its share of the cores.
         faults: Kills, suspends and starts peers, at times counted from the first computation.
-        seed: Draws the random faults.
+        seed: Draws the random faults, and the emulated losses and jitter.
 
     >>> with peermv.local(4) as net:
     ...     y = net.distribute(A) @ x
@@ -91,6 +91,7 @@ def local(
             on_computing=start_faults,
             is_peer_due=schedule.is_peer_due,
             peers_vanish=schedule.leave_silently,
+            seed=whole_number("seed", seed),
         )
         return Network(bridge, node, setting, cleanup.pop_all())
 
@@ -210,7 +211,7 @@ def observing(address: str, token: Token) -> Iterator[Observer]:
 def described_links(network: LinksLike) -> LinkModel | None:
     """For real peers to emulate."""
     links = None if network is None else parse_network(network)
-    if links is not None and any(host.behind_nat for host in (links.submitter, *links.peers)):
+    if links is not None and links.has_nat:
         raise InputError("Only a simulation can put hosts behind NAT. Simulate it, or remove 'nat'.")
     return links
 

@@ -126,10 +126,10 @@ def _user_name() -> str:
     return "".join(filter(str.isprintable, name))
 
 
-def _emulated_link(network: LinkModel, host: int) -> Shaper:
+def _emulated_link(network: LinkModel, host: int, seed: int) -> Shaper:
     from peermv.simulator.emulator import EmulatedLink
 
-    return EmulatedLink(network, host)
+    return EmulatedLink(network, host, seed=seed)
 
 
 def _allow_many_connections() -> None:

@@ -53,7 +53,7 @@ class Job:
         self.id, self.identity, self.options = job_id, site.identity, options
         self.summary = MatrixSummary(source)
         self.derived: dict[type, Any] = {}  # what drivers keep between calls, until the values change
-        world, shaper = site.world.emulating(setting.emulated, 0)
+        world, shaper = site.world.emulating(setting.emulated, 0, setting.link_seed(options))
         self.world = world
         self.progress = CallProgress(world)
         self.last_call = CallCosts()
@@ -64,7 +64,7 @@ class Job:
             site.rpc, job_id, self, metrics, shaper, watch_every_s, coordinates=True
         )
         channel.scratch = Scratch(on_disk=source.is_large)
-        self._pool = pool = WorkerPool(site, setting, channel, options.trace)
+        self._pool = pool = WorkerPool(site, setting, channel, options)
         self._admission = admission = Admission(job_id, site, pool)
         self._survey = Survey(channel, site.rpc.channels[NETWORK_CHANNEL], world.clock)
         self.deployment = deployment = Deployment(

@@ -78,6 +78,11 @@ class Setting:
     on_computing: Callable[[], None] | None = None
     is_peer_due: Callable[[], bool] = bool  # whether a schedule of faults is yet to bring one
     peers_vanish: bool = False  # by that schedule, so a user's function isn't blamed for silences
+    seed: int = 0
+
+    def link_seed(self, options: JobOptions) -> int:
+        """Both the network's seed and the job's change what emulated links lose."""
+        return hash((self.seed, options.seed)) % 2**62
 
     @property
     def emulated(self) -> LinkModel | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peermv.coordinator.options import Setting, Site
+from peermv.coordinator.options import JobOptions, Setting, Site
 from peermv.errors import JobError
 from peermv.links import format_seconds
 from peermv.protocol.codec import Letter
@@ -57,7 +57,7 @@ class WorkerRecord:
 class WorkerPool:
     """The workers of one job, and the room that each has for it."""
 
-    def __init__(self, site: Site, setting: Setting, channel: Channel, trace: bool) -> None:
+    def __init__(self, site: Site, setting: Setting, channel: Channel, options: JobOptions) -> None:
         self.workers: dict[PeerId, WorkerRecord] = {}
         self.known: dict[PeerId, WorkerRecord] = {}  # the lost ones too
         self.silences: Counter[PeerId] = (
@@ -67,7 +67,7 @@ class WorkerPool:
         self._site = site
         self._setting = setting
         self._channel = channel
-        self._trace = trace
+        self._trace, self._link_seed = options.trace, setting.link_seed(options)
         self._members_at_start = len(site.workers())
         self._host_numbers = itertools.count(1)
         self._banned_until_s: dict[PeerId, float] = {}
@@ -262,7 +262,7 @@ class WorkerPool:
         measure = setting.network is None
         return Open(
             *(site.members.own, host, setting.emulated, measure, self._trace, site.identity, site.rows),
-            self._members_at_start,
+            *(self._members_at_start, self._link_seed),
         )
 
     def on_lost(self, peer: PeerId, loss: Loss, had_work: bool, is_suspicion: bool) -> None:

@@ -142,6 +142,7 @@ class Open(Tagged):
     identity: JobIdentity | None = None
     rows: Count = 0
     workers: Count = 0  # that the network had when the job began
+    link_seed: Count = 0  # of the emulated losses and jitter
 
 
 class Held(Tagged, tag="placed"):

@@ -133,11 +133,13 @@ class World:
     compute: Compute
     clock: Callable[[], float]
     rng: random.Random
-    shaper: Callable[[LinkModel, int], Shaper] | None = None  # from a network and this peer's host number
+    shaper: Callable[[LinkModel, int, int], Shaper] | None = (
+        None  # from a network, a host's number and a seed
+    )
 
-    def emulating(self, network: LinkModel | None, host: int) -> tuple["World", Shaper | None]:
+    def emulating(self, network: LinkModel | None, host: int, seed: int) -> tuple["World", Shaper | None]:
         """The world of one job, with that host's speed, and its link."""
         if network is None or self.shaper is None:
             return self, None
-        shaper = self.shaper(network, host)
+        shaper = self.shaper(network, host, seed)
         return replace(self, compute=shaper.slowed(self.compute)), shaper

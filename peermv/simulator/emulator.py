@@ -83,10 +83,10 @@ class _IncomingFlow(Flow):
 class EmulatedLink:
     """The link of host number `host` in `network`. Create it inside the running loop."""
 
-    def __init__(self, network: LinkModel, host: int, timers: Timers | None = None) -> None:
+    def __init__(self, network: LinkModel, host: int, timers: Timers | None = None, seed: int = 0) -> None:
         loop = asyncio.get_running_loop()
         self._network, self._host, self._clock = network, host, loop.time
-        self._rng = random.Random(host)
+        self._rng = random.Random(f"link {host} {seed}")
         self._timers = Alarm(loop) if timers is None else timers
         self._topology = Topology(network)
         self._downlink = Link(network.host(host).downlink_bytes_per_s)

@@ -7,6 +7,8 @@ import threading
 import numpy as np
 import pytest
 
+import peermv
+from peermv.coordinator.worker_pool import WorkerPool
 from peermv.links import Host, LinkModel, SiteLink, parse_network
 from peermv.links.tcp import slow_start_s
 from peermv.protocol.world import Lane
@@ -27,12 +29,12 @@ class VirtualTimers:
         pass
 
 
-def emulated(network, messages):
+def emulated(network, messages, seed=0):
     """When each (start, source, destination, lane, size) is delivered, by exact timers."""
     loop, times = VirtualLoop(), {}
 
     async def play():
-        links = [EmulatedLink(parse_network(network), host, VirtualTimers(loop)) for host in range(9)]
+        links = [EmulatedLink(parse_network(network), host, VirtualTimers(loop), seed) for host in range(9)]
 
         def send(index, source, destination, lane, size):
             def arrive(waybill):
@@ -108,6 +110,24 @@ def test_loss_delays_as_many_messages_as_in_the_simulator():
     network, messages = "latency=20ms,loss=5%", [(at, 0, 1, Lane.CONTROL, 99) for at in range(2000)]
     delays = [np.mean(play(network, messages) - np.arange(2000)) for play in (emulated, simulated)]
     assert delays == pytest.approx([0.02 + 0.24 * 0.05 / (1 - 2 * 0.05)] * 2, rel=0.15)
+
+
+def test_the_seed_decides_which_messages_are_lost():
+    messages = [(at, 0, 1, Lane.CONTROL, 99) for at in range(100)]
+    first, again, other = (emulated("latency=20ms,loss=10%", messages, seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_the_seeds_of_a_network_and_a_job_both_reach_the_peers(monkeypatch):
+    seeds, opening = [], WorkerPool._opening
+    monkeypatch.setattr(
+        WorkerPool, "_opening", lambda *given: seeds.append((sent := opening(*given)).link_seed) or sent
+    )
+    for seed in (0, 1):
+        with peermv.local(1, "latency=1ms", seed=seed) as net:
+            for job_seed in (0, 0, 1):
+                net.distribute(np.eye(3), seed=job_seed).close()
+    assert len(set(seeds)) == 4
 
 
 def test_a_ping_during_a_long_transfer_does_not_double_it():

@@ -94,7 +94,7 @@ class Assignment:
         self.coordinator = coordinator
         self.had_errors = False
         self._context = context
-        world, shaper = context.world.emulating(opening.emulated, opening.host)
+        world, shaper = context.world.emulating(opening.emulated, opening.host, opening.link_seed)
         self._world = world
         self._metrics = WorkerMetrics(world, coordinator, opening, context.threads, context.may_compile)
         self.holdings = Holdings(self._metrics, partial(context.tenancy.free_bytes, job))
