@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse
 
 from peermv.arrays import Array, Csr, Selection, csr_view, ids_of, row_magnitudes
 from peermv.matrices.row_source import BLOCK_ENTRIES, RowsInMemory, RowSource
@@ -96,7 +97,9 @@ class MatrixSummary:
 
     def _transposed_product(self, y: Array) -> Array:
         if self._repays_halving:
-            return np.asarray(np.add(*self._of_halves(lambda rows, block: block.T @ y[rows])))
+            first, second = self._of_halves(lambda rows, block: _transposed(block) @ y[rows])
+            add_into(first, slice(None), second)
+            return first
         return self._summed(transposed_terms, y)
 
     @property
@@ -328,6 +331,13 @@ def transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
             block.data, block.indices - first, block.indptr, last - first
         ).T @ y
     return block.indices, (np.repeat(y, np.diff(block.indptr), axis=0).T * block.data).T
+
+
+def _transposed(block: Csr) -> scipy.sparse.csc_array:
+    """`block.T` would copy entries that are a view of under half of an array."""
+    view = scipy.sparse.csc_array(block.shape[::-1], dtype=block.dtype)
+    view.indptr, view.indices, view.data = block.indptr, block.indices, block.data
+    return view
 
 
 def _absolute_terms(rows: slice, block: Csr, y: Array) -> Terms:

@@ -1,5 +1,7 @@
 """The facts of a matrix in blocks, against its dense form."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -45,3 +47,17 @@ def test_products_by_halves_agree_with_the_dense_ones(monkeypatch, seed):
     assert summary._repays_halving
     np.testing.assert_allclose(summary.product(x), dense @ x)
     np.testing.assert_allclose(summary.adjoint_product(y), dense.conj().T @ y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_halves_are_not_copied_and_overflow_quietly(monkeypatch):
+    monkeypatch.setattr(summaries, "_ENTRIES_FOR_A_THREAD", 0)
+    matrix = scipy.sparse.csr_array(np.ones((501, 400)))
+    summary = MatrixSummary(RowsInMemory(matrix))
+    tracemalloc.start()
+    try:
+        product = summary.adjoint_product(np.full(501, 5e305))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.isposinf(product).all() and peak < matrix.data.nbytes / 10
