@@ -18,6 +18,7 @@ from peermv.matrices import dask_tasks
 from peermv.matrices.block_facts import RowsInBlocks, shifted
 from peermv.matrices.dask_futures import Future, Futures
 from peermv.matrices.dask_tasks import Excerpt, Outline, StagedRows, Window
+from peermv.matrices.dask_transpose import Pile, transposed_blocks
 from peermv.matrices.row_source import SAMPLED_ENTRIES
 from peermv.matrices.sources import Progress
 from peermv.matrices.terms import Terms, added_up, some_of
@@ -302,30 +303,28 @@ class DaskRows(RowsInBlocks):
 
     def flipped(self, transposed: bool, conjugated: bool) -> "DaskRows":
         """Of a square matrix, in the same blocks of rows. Only the workers see the entries."""
-        submit, size, numbers = self._futures.submit, self.shape[0], list(self._stored)
-        spans = {number: slice(*self._starts[number : number + 2]) for number in numbers}
-        reaches = {number: self.reach(rows) for number, rows in spans.items()}
-        whole = {number: self._excerpts(rows)[0] for number, rows in spans.items()}
-        parts: list[Future] = []
-        blocks: list[Future] = []
+        spans = {number: slice(*self._starts[number : number + 2]) for number in self._stored}
+        size, whole = self.shape[0], {number: self._excerpts(rows)[0] for number, rows in spans.items()}
+        if transposed:
+            piles = [
+                Pile(
+                    self._stored[at],
+                    self.reach(rows),
+                    partial(dask_tasks.entries_in, whole[at], rows.start, size),
+                )
+                for at, rows in spans.items()
+            ]
+            finish = partial(dask_tasks.transposed, size, self.dtype, conjugated)
+            blocks = transposed_blocks(self._futures, piles, list(spans.values()), finish)
+        else:
+            blocks = [
+                self._futures.submit(partial(dask_tasks.conjugate_of, whole[number], size), stored)
+                for number, stored in self._stored.items()
+            ]
         try:
-            for number, rows in spans.items():
-                if not transposed:
-                    conjugate = partial(dask_tasks.conjugate_of, whole[number], size)
-                    blocks.append(submit(conjugate, self._stored[number]))
-                    continue
-                first = len(parts)
-                for reader, reach in reaches.items():
-                    if reach.start < rows.stop and rows.start < reach.stop:
-                        entries = partial(
-                            dask_tasks.entries_in, rows, whole[reader], spans[reader].start, size
-                        )
-                        parts.append(submit(entries, self._stored[reader]))
-                transpose = partial(dask_tasks.transposed, (count_of(rows), size), self.dtype, conjugated)
-                blocks.append(submit(transpose, *parts[first:]))
             return DaskRows(blocks, self._peers, None)
         finally:
-            self._futures.release(parts + blocks)
+            self._futures.release(blocks)
 
     def middle_rows(self) -> dict[str, float]:
         assert self._peers is not None

@@ -141,17 +141,28 @@ def conjugate_of(excerpt: Excerpt, columns: int, stored: Stored) -> Csr:
     return _taken(excerpt, stored, columns, stored[0].dtype).conj()
 
 
-def entries_in(wanted: slice, excerpt: Excerpt, first_row: int, columns: int, stored: Stored) -> Triplets:
-    """A block's entries in the `wanted` columns, which are counted from the first of those."""
+def entries_in(excerpt: Excerpt, first_row: int, columns: int, wanted: slice, stored: Stored) -> Triplets:
+    """A block's entries in the `wanted` columns."""
     part = _taken(excerpt, stored, columns, stored[0].dtype)[:, wanted].tocoo()
-    return Triplets(part.row + np.int64(first_row), part.col, part.data)
+    return Triplets(part.row + np.int64(first_row), part.col + np.int64(wanted.start), part.data)
 
 
-def transposed(shape: tuple[int, int], dtype: np.dtype[Any], conjugated: bool, *parts: Triplets) -> Csr:
+def entries_among(wanted: slice, entries: Triplets) -> Triplets:
+    return entries.picked((wanted.start <= entries.columns) & (entries.columns < wanted.stop))
+
+
+def joined(*parts: Triplets) -> Triplets:
+    return Triplets(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def transposed(width: int, dtype: np.dtype[Any], conjugated: bool, wanted: slice, *parts: Triplets) -> Csr:
+    """The `wanted` rows of the transpose, from all the entries in those columns."""
+    shape = (wanted.stop - wanted.start, width)
     if not parts:
         return Csr(shape, dtype=dtype)
-    rows, columns, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return Csr(((values.conj() if conjugated else values).astype(dtype), (columns, rows)), shape=shape)
+    rows, columns, values = joined(*parts)
+    values = (values.conj() if conjugated else values).astype(dtype, copy=False)
+    return Csr((values, (columns - wanted.start, rows)), shape=shape)
 
 
 def applied(

@@ -115,6 +115,21 @@ def test_flipped_blocks_agree_with_scipy(client, seed):
     source.close()
 
 
+@pytest.mark.parametrize(("band", "most_tasks"), [(3, 130), (100, 320)])
+def test_a_transpose_takes_no_task_for_each_pair_of_blocks(client, monkeypatch, band, most_tasks):
+    dense = np.tril(np.triu(np.random.default_rng(0).integers(3, size=(100, 100)), -band), band)
+    matrix = sp.csr_array(dense)
+    matrix.data -= 1  # stored zeros stay, since the peers count them too
+    rows = peermv.Rows.from_dask(delayed(matrix, bounds=range(0, 101, 5)))
+    source, submitted = source_of(rows, copy=True, for_peers=False), []
+    submit = source._futures.submit
+    monkeypatch.setattr(source._futures, "submit", lambda *task: submitted.append(1) or submit(*task))
+    found = source.flipped(True, False).whole()
+    assert found.nnz == matrix.nnz and not (found != matrix.T).nnz
+    assert len(submitted) <= most_tasks and source._futures.held == set(source._stored.values())
+    source.close()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_work_on_blocks_agrees_with_scipy_for_narrow_and_wide_windows(client, monkeypatch, seed):
     monkeypatch.setattr(dask_rows, "_PIECE_ROWS", 16)
