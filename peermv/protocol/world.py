@@ -134,7 +134,7 @@ class World:
     clock: Callable[[], float]
     rng: random.Random
     shaper: Callable[[LinkModel, int, int], Shaper] | None = (
-        None  # from a network, a host's number and a seed
+        None  # from a network, a host and a seed
     )
 
     def emulating(self, network: LinkModel | None, host: int, seed: int) -> tuple["World", Shaper | None]:
