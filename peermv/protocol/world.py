@@ -133,9 +133,7 @@ class World:
     compute: Compute
     clock: Callable[[], float]
     rng: random.Random
-    shaper: Callable[[LinkModel, int, int], Shaper] | None = (
-        None  # from a network, a host and a seed
-    )
+    shaper: Callable[[LinkModel, int, int], Shaper] | None = None  # from a network, a host and a seed
 
     def emulating(self, network: LinkModel | None, host: int, seed: int) -> tuple["World", Shaper | None]:
         """The world of one job, with that host's speed, and its link."""

@@ -95,6 +95,30 @@ async def test_convection_is_right_or_not_claimed(wind):
     assert (np.abs(result.values - expected) <= 2 * result.errors).all()
 
 
+@pytest.mark.parametrize(("states", "up"), [(200, 0.45), (50, 0.3)])
+@pytest.mark.parametrize("transposed", [False, True])
+async def test_the_slowest_modes_of_a_queue_with_drift(states, up, transposed):
+    chain = sp.diags_array([1 - up, up], offsets=[-1, 1], shape=(states, states)).tolil()
+    chain[0, 0], chain[-1, -1] = 1 - up, up
+    expected = [1, *(2 * np.sqrt(up * (1 - up)) * np.cos(np.arange(1, 3) * np.pi / states))]
+    result = await find(chain.T if transposed else chain, 3, "largest")
+    assert result and (np.abs(result.values - expected) <= result.errors + 1e-15).all()
+
+
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("digits", [7, 8, 9, 12, 15])
+async def test_convection_is_claimed_as_far_as_its_errors_hold(k, digits):
+    """The right and the left vectors grow in opposite directions, by so many digits."""
+    ratio = 10 ** (2 * digits / 40)
+    wind = (ratio - 1) / (ratio + 1)
+    matrix = sp.diags_array([-1 - wind, 2, -1 + wind], offsets=[-1, 0, 1], shape=(40, 40))
+    expected = 2 + 2 * np.sqrt(1 - wind**2) * np.cos(np.arange(1, k + 1) * np.pi / 41)
+    result = await find(matrix, k, "largest")
+    assert result or digits > 9
+    assert (np.abs(result.values - expected) <= result.errors).all()
+    assert not result or result.values == pytest.approx(expected, rel=1e-6)
+
+
 async def test_a_defective_value_is_not_claimed():
     result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
     assert not result and "too sensitive" in result.reason

@@ -41,7 +41,13 @@ async def general_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pairs
         pairs, cause = await SeveralSearch(runs, problem).pairs()
         if cause == CONVERGED or not runs.may_go_on:
             return pairs, cause
-    return await _SingleSearch(runs, problem, perron=perron).pair()
+    pair, cause = await _SingleSearch(runs, problem, perron=perron).pair()
+    if cause == SENSITIVE and problem.start is None and runs.may_go_on:
+        # It costs more, but its left vectors vouch for values that are further from normal.
+        other, other_cause = await SeveralSearch(runs, problem).pairs()
+        if other_cause == CONVERGED:
+            return other, CONVERGED
+    return pair, cause
 
 
 class _SingleSearch:

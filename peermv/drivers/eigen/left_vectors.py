@@ -44,8 +44,8 @@ class LeftVectors:
             self._found = [left]
             errors = await self._runs.compute(products, partial(estimate, left))
             if np.isfinite(errors).all():
-                break
-        return errors, SENSITIVE
+                return errors, SENSITIVE
+        return await self._runs.compute(products, partial(estimate, left, is_finest=True)), SENSITIVE
 
     async def _subspace(self, goal: float, basis: Array, right: Pairs) -> tuple[Array, str]:
         """Each run finds one copy of every value that still lacks a left vector."""
@@ -71,16 +71,23 @@ class LeftVectors:
                 return locked.basis, cause
         return locked.basis, CONVERGED
 
-    def _estimates(self, right: Pairs, left: Array) -> Array:
-        """Infinite for a value whose vector in `left` isn't accurate enough to give the true cosine."""
+    def _estimates(self, right: Pairs, left: Array, is_finest: bool = False) -> Array:
+        """Infinite for a value whose vector in `left` isn't accurate enough to give the true cosine.
+
+        No finer run removes the misfit within `left`, which is about the value's own error. Unlike the rest
+        of the misfit, it doesn't falsify the cosine.
+        """
         arnoldi, errors = self._arnoldi, np.full(len(right.values), math.inf)
         dual, bearable = self._dual(right, left), arnoldi.bearable_errors(right)
         dual = arnoldi.penalties.restored(right.values, dual, arnoldi.transposed_product)
         for at, (value, x, z) in enumerate(zip(right.values, right.vectors.T, dual.T, strict=True)):
             z /= np.linalg.norm(z)
-            misfit, skew = (norm(arnoldi.transposed_product(one) - value * one) for one in (z, x.conj()))
-            if misfit < max(LEFT_ACCURACY * min(skew, abs(value)), bearable[at]) * abs(z @ x):
+            misfit, skew = (arnoldi.transposed_product(one) - value * one for one in (z, x.conj()))
+            enough = max(LEFT_ACCURACY * min(norm(skew), abs(value)), bearable[at]) * abs(z @ x)
+            if norm(misfit) < enough:
                 errors[at] = arnoldi.error(right.norms[at], x, z)
+            elif is_finest and norm(misfit - left @ (left.conj().T @ misfit)) < enough:
+                errors[at] = max(arnoldi.error(right.norms[at], x, z), norm(misfit))
         return errors
 
     def _dual(self, right: Pairs, left: Array) -> Array:
