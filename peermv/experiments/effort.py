@@ -10,7 +10,7 @@ from peermv.experiments.sweep import Sweep, blaming, name_sizes
 from peermv.kernels.cost import product_seconds
 from peermv.links import format_bytes, format_seconds
 from peermv.machine import memory_limit_bytes
-from peermv.planning.reductions import MAX_NEIGHBOURS
+from peermv.planning.transfers import MAX_NEIGHBOURS
 from peermv.planning.workload import measuring_seconds, partition_seconds
 
 MOST_PEERS = 100_000

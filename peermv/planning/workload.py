@@ -6,7 +6,7 @@ from peermv.arrays import Csr
 from peermv.errors import require_choice
 from peermv.matrices.row_source import RowSource
 from peermv.partitioning import Partition
-from peermv.planning.reductions import MAX_NEIGHBOURS
+from peermv.planning.transfers import MAX_NEIGHBOURS
 from peermv.solvers.descriptor import Workspace
 
 JOBS = ("multiply", "solve", "lstsq", "eigen", "svd", "pagerank")
