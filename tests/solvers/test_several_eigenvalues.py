@@ -119,6 +119,18 @@ async def test_convection_is_claimed_as_far_as_its_errors_hold(k, digits):
     assert not result or result.values == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("rows", [6, 11, 12])
+async def test_the_errors_of_a_hidden_jordan_block_hold_at_a_loose_rtol(rows):
+    for seed in range(8):
+        rng, matrix = np.random.default_rng(seed), 64 * np.eye(rows) + np.eye(rows, k=1)
+        for _ in range(rows):  # similarities that round nothing
+            i, j = rng.choice(rows, 2, replace=False)
+            matrix[i] += matrix[j]
+            matrix[:, j] -= matrix[:, i]
+        result = await find(matrix, 2, "magnitude", rtol=1e-3)
+        assert not result or (np.abs(result.values - 64) <= result.errors).all()
+
+
 async def test_a_defective_value_is_not_claimed():
     result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
     assert not result and "too sensitive" in result.reason

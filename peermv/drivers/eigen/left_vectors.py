@@ -20,6 +20,7 @@ from peermv.solvers.restarts import nearest_first
 from peermv.solvers.ritz import MAX_EIGENPAIRS
 
 _GOALS = (1e-7, FINEST_RESIDUAL)
+_DEFECTIVE_MARGIN = 10  # a value that rounding split from a Jordan block is off by several estimates
 
 
 class LeftVectors:
@@ -87,7 +88,7 @@ class LeftVectors:
             if norm(misfit) < enough:
                 errors[at] = arnoldi.error(right.norms[at], x, z)
             elif is_finest and norm(misfit - left @ (left.conj().T @ misfit)) < enough:
-                errors[at] = max(arnoldi.error(right.norms[at], x, z), norm(misfit))
+                errors[at] = _DEFECTIVE_MARGIN * max(arnoldi.error(right.norms[at], x, z), norm(misfit))
         return errors
 
     def _dual(self, right: Pairs, left: Array) -> Array:
