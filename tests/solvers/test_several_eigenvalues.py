@@ -131,6 +131,18 @@ async def test_the_errors_of_a_hidden_jordan_block_hold_at_a_loose_rtol(rows):
         assert not result or (np.abs(result.values - 64) <= result.errors).all()
 
 
+@pytest.mark.parametrize(("shift", "rows", "rtol"), [(8, 66, 0.1), (6000, 46, 1e-4), (6000, 78, 1e-4)])
+async def test_a_loose_rtol_does_not_take_a_jordan_block_for_normal(shift, rows, rtol):
+    result = await find(shift * np.eye(rows) + np.eye(rows, k=1), 1, "largest", rtol=rtol)
+    assert not result or result.values[0] == pytest.approx(shift, rel=rtol)
+
+
+async def test_a_loose_rtol_is_quick_for_a_normal_matrix():
+    matrix = np.eye(300, k=1) - np.eye(300, k=-1)
+    loose, tight = [await find(matrix, 1, "magnitude", rtol=rtol) for rtol in (1e-2, 1e-8)]
+    assert loose and loose.iterations < tight.iterations / 2
+
+
 async def test_a_defective_value_is_not_claimed():
     result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
     assert not result and "too sensitive" in result.reason

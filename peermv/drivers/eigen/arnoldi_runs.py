@@ -22,6 +22,7 @@ from peermv.solvers.state import State
 RIVALS = 4
 FINEST_RESIDUAL = 1e-13
 LEFT_ACCURACY = 1e-3
+LOOSE_RTOL = 1e-6
 
 _BASIS_SIZES = (40, 160, 640)  # for one value; each is tried when the one before stalls
 _BASIS_PER_VALUE = 3  # for each further one
@@ -112,8 +113,15 @@ class ArnoldiRuns:
         terms = np.abs(z) @ self._summary.absolute_product(np.abs(x))
         return float((residual_norm + EPSILON * terms) / abs(z @ x))
 
+    def negligible_misfits(self, pairs: Pairs) -> Array:
+        """Of left vectors. A loose rtol excuses no more, or a Jordan block would pass for a normal matrix."""
+        return self._errors_within(min(self._problem.rtol, LOOSE_RTOL), pairs)
+
     def bearable_errors(self, pairs: Pairs) -> Array:
-        magnitudes, zero, rtol = np.abs(pairs.values), self._problem.largest_zero, self._problem.rtol
+        return self._errors_within(self._problem.rtol, pairs)
+
+    def _errors_within(self, rtol: float, pairs: Pairs) -> Array:
+        magnitudes, zero = np.abs(pairs.values), self._problem.largest_zero
         least = _LEAST_ERROR_OF_A_ZERO * self.penalties.usual_size
         of_a_zero = np.maximum(_ERROR_OF_A_ZERO * pairs.sizes, least * (magnitudes <= least))
         of_a_zero = np.minimum(of_a_zero, np.where(magnitudes <= zero, zero, 1e-4 * zero))

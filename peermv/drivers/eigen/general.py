@@ -16,6 +16,7 @@ from peermv.drivers.checked_runs import CheckedRuns
 from peermv.drivers.eigen.arnoldi_runs import (
     FINEST_RESIDUAL,
     LEFT_ACCURACY,
+    LOOSE_RTOL,
     RIVALS,
     ArnoldiRuns,
     schur_vectors,
@@ -92,13 +93,15 @@ class _SingleSearch:
             bound = await self._runs.compute(1, partial(self._perron_bound, value, x))
             if bound <= bearable:
                 return bound, SENSITIVE
-        z, cause = await self._left_vector(value, x, bearable)
+        is_excused = self._problem.rtol > LOOSE_RTOL and await self._runs.compute(8, self._is_normal)
+        negligible = bearable if is_excused else self._arnoldi.negligible_misfits(right)[0]
+        z, cause = await self._left_vector(value, x, negligible)
         if z is None:
             return math.inf, cause
         error = await self._runs.compute(2, partial(self._arnoldi.error, right.norms[0], x, z))
         return max(error, abs(value - abs(value))) if self._perron else error, SENSITIVE
 
-    async def _left_vector(self, value: complex, x: Array, bearable: float) -> tuple[Array | None, str]:
+    async def _left_vector(self, value: complex, x: Array, negligible: float) -> tuple[Array | None, str]:
         """One that is accurate enough to give the true cosine with x, or else why there is none."""
         # These serve normal matrices, complex symmetric ones, and those whose columns all have one sum.
         guesses = [
@@ -108,7 +111,7 @@ class _SingleSearch:
             *([] if self._left is None else [self._left]),
         ]
         misfits = await self._runs.compute(4, lambda: [self._left_misfit(value, z) for z in guesses])
-        enough = max(LEFT_ACCURACY * min(misfits[0], abs(value)), bearable)  # of a misfit ÷ its cosine
+        enough = max(LEFT_ACCURACY * min(misfits[0], abs(value)), negligible)  # of a misfit ÷ its cosine
         for z, misfit in zip(guesses, misfits, strict=True):
             if misfit < enough * abs(z @ x):
                 return z, CONVERGED
@@ -128,6 +131,18 @@ class _SingleSearch:
             if misfit > 100 * left.norms[0] or goal == EPSILON:  # the two sides disagree about the value
                 break
         return None, SENSITIVE
+
+    def _is_normal(self) -> bool:
+        """Whether A Aᴴ v = Aᴴ A v within each row's rounding. Then any residual bounds the value's error."""
+        summary, size = self._summary, self._summary.size
+        v = np.random.default_rng(0).uniform(1, 2, summary.rows)
+        forth, back = summary.product, summary.adjoint_product
+        difference = forth(back(v) / size) - back(forth(v) / size)
+        terms = sum(
+            summary.absolute_product(summary.absolute_product(v, first) / size, not first)
+            for first in (False, True)
+        )
+        return bool((np.abs(difference) <= 100 * EPSILON * terms).all())
 
     def _perron_bound(self, value: complex, x: Array) -> float:
         """Collatz and Wielandt: for a positive x, the greatest value lies among the ratios (A x)ᵢ ÷ xᵢ."""

@@ -79,12 +79,12 @@ class LeftVectors:
         of the misfit, it doesn't falsify the cosine.
         """
         arnoldi, errors = self._arnoldi, np.full(len(right.values), math.inf)
-        dual, bearable = self._dual(right, left), arnoldi.bearable_errors(right)
+        dual, negligible = self._dual(right, left), arnoldi.negligible_misfits(right)
         dual = arnoldi.penalties.restored(right.values, dual, arnoldi.transposed_product)
         for at, (value, x, z) in enumerate(zip(right.values, right.vectors.T, dual.T, strict=True)):
             z /= np.linalg.norm(z)
             misfit, skew = (arnoldi.transposed_product(one) - value * one for one in (z, x.conj()))
-            enough = max(LEFT_ACCURACY * min(norm(skew), abs(value)), bearable[at]) * abs(z @ x)
+            enough = max(LEFT_ACCURACY * min(norm(skew), abs(value)), negligible[at]) * abs(z @ x)
             if norm(misfit) < enough:
                 errors[at] = arnoldi.error(right.norms[at], x, z)
             elif is_finest and norm(misfit - left @ (left.conj().T @ misfit)) < enough:
