@@ -143,6 +143,15 @@ async def test_a_loose_rtol_is_quick_for_a_normal_matrix():
     assert loose and loose.iterations < tight.iterations / 2
 
 
+@pytest.mark.parametrize(("weight", "rtol"), [(100, 1e-2), (250, 1e-1), (250, 1e-4), (600, 1e-6)])
+async def test_a_false_leader_is_not_refined_into_a_value_behind(weight, rtol):
+    """The values of this cycle are the sixth roots of 1, and five steps show others beyond them."""
+    cycle = np.roll(np.diag(np.repeat([weight, 1 / weight], 3)), 1, axis=1)
+    for matrix in (cycle, cycle.T):
+        result = await find(matrix, 1, "smallest", rtol=rtol)
+        assert not result or result.values[0] == pytest.approx(-1, rel=rtol)
+
+
 async def test_a_defective_value_is_not_claimed():
     result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
     assert not result and "too sensitive" in result.reason

@@ -61,8 +61,8 @@ class _SingleSearch:
 
     async def pair(self) -> tuple[Pairs, str]:
         """The pair, and "converged" or why it isn't claimed."""
-        rtol = self._problem.rtol
-        right, cause = await self._iterate(rtol, np.ones(self._summary.rows) if self._perron else None)
+        rtol, start = self._problem.rtol, np.ones(self._summary.rows) if self._perron else None
+        right, cause = await self._iterate(rtol, start)
         if cause not in (CONVERGED, UNCONFIRMED):
             return right, cause
         for _ in range(_ROUNDS):
@@ -83,6 +83,12 @@ class _SingleSearch:
             better, _ = await self._iterate(goal, right.vectors[:, 0], target=right.values[0])
             if not better.residual < right.residual / 2:
                 break
+            if abs(better.values[0] - right.values[0]) > self._arnoldi.bearable_errors(better)[0]:
+                # What led was no true value, so the one nearest to it needn't lead.
+                better, ending = await self._iterate(goal, start)
+                if ending not in (CONVERGED, UNCONFIRMED):
+                    return right, cause if self._runs.may_go_on else MAXITER
+                self._left = None
             right = better
         return right, cause
 
