@@ -18,6 +18,15 @@ def find(matrix, k, which, **options):
     return eigen(MemoryRunner(matrix, 1), k=k, which=which, **options)
 
 
+def hidden(matrix, rng):
+    """By similarities that round nothing."""
+    for _ in matrix:
+        i, j = rng.choice(len(matrix), 2, replace=False)
+        matrix[i] += matrix[j]
+        matrix[:, j] -= matrix[:, i]
+    return matrix
+
+
 def rotations(values):
     return sp.block_diag([[[z.real, z.imag], [-z.imag, z.real]] for z in values])
 
@@ -122,11 +131,7 @@ async def test_convection_is_claimed_as_far_as_its_errors_hold(k, digits):
 @pytest.mark.parametrize("rows", [6, 11, 12])
 async def test_the_errors_of_a_hidden_jordan_block_hold_at_a_loose_rtol(rows):
     for seed in range(8):
-        rng, matrix = np.random.default_rng(seed), 64 * np.eye(rows) + np.eye(rows, k=1)
-        for _ in range(rows):  # similarities that round nothing
-            i, j = rng.choice(rows, 2, replace=False)
-            matrix[i] += matrix[j]
-            matrix[:, j] -= matrix[:, i]
+        matrix = hidden(64 * np.eye(rows) + np.eye(rows, k=1), np.random.default_rng(seed))
         result = await find(matrix, 2, "magnitude", rtol=1e-3)
         assert not result or (np.abs(result.values - 64) <= result.errors).all()
 
@@ -150,6 +155,16 @@ async def test_a_false_leader_is_not_refined_into_a_value_behind(weight, rtol):
     for matrix in (cycle, cycle.T):
         result = await find(matrix, 1, "smallest", rtol=rtol)
         assert not result or result.values[0] == pytest.approx(-1, rel=rtol)
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-8])
+async def test_a_weakly_coupled_jordan_block_is_right_or_not_claimed(rtol):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        matrix = np.diag(np.r_[np.full(7, 2.0), rng.integers(-64, 64, 40) / 64])
+        matrix[range(6), range(1, 7)] = 2.0**-12
+        result = await find(hidden(matrix, rng), 1, "largest", rtol=rtol)
+        assert not result or result.values[0] == pytest.approx(2, rel=1e-6)
 
 
 async def test_a_defective_value_is_not_claimed():

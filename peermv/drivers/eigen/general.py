@@ -101,13 +101,15 @@ class _SingleSearch:
                 return bound, SENSITIVE
         is_excused = self._problem.rtol > LOOSE_RTOL and await self._runs.compute(8, self._is_normal)
         negligible = bearable if is_excused else self._arnoldi.negligible_misfits(right)[0]
-        z, cause = await self._left_vector(value, x, negligible)
+        z, cause = await self._left_vector(value, x, negligible, bearable)
         if z is None:
             return math.inf, cause
         error = await self._runs.compute(2, partial(self._arnoldi.error, right.norms[0], x, z))
         return max(error, abs(value - abs(value))) if self._perron else error, SENSITIVE
 
-    async def _left_vector(self, value: complex, x: Array, negligible: float) -> tuple[Array | None, str]:
+    async def _left_vector(
+        self, value: complex, x: Array, negligible: float, bearable: float
+    ) -> tuple[Array | None, str]:
         """One that is accurate enough to give the true cosine with x, or else why there is none."""
         # These serve normal matrices, complex symmetric ones, and those whose columns all have one sum.
         guesses = [
@@ -118,21 +120,25 @@ class _SingleSearch:
         ]
         misfits = await self._runs.compute(4, lambda: [self._left_misfit(value, z) for z in guesses])
         enough = max(LEFT_ACCURACY * min(misfits[0], abs(value)), negligible)  # of a misfit ÷ its cosine
+
+        def allowed(z: Array) -> float:
+            """A misfit beyond the bearable error could hide the weak coupling of a Jordan block."""
+            return min(float(enough * abs(z @ x)), bearable)
+
         for z, misfit in zip(guesses, misfits, strict=True):
-            if misfit < enough * abs(z @ x):
+            if misfit < allowed(z):
                 return z, CONVERGED
         z = guesses[0] if self._left is None else self._left
         for _ in range(_ROUNDS):
             if not self._runs.may_go_on:
                 return None, MAXITER
-            needed = enough * abs(z @ x)
-            goal = max(float(needed / 4 / max(abs(value), self._arnoldi.least_scale)), EPSILON)
+            goal = max(float(allowed(z) / 4 / max(abs(value), self._arnoldi.least_scale)), EPSILON)
             left, cause = await self._iterate(goal, z, target=value, transposed=True)
             if cause not in (CONVERGED, UNCONFIRMED):
                 return None, cause
             z = self._left = left.vectors[:, 0]
             misfit = await self._runs.compute(1, partial(self._left_misfit, value, z))
-            if misfit < enough * abs(z @ x):
+            if misfit < allowed(z):
                 return z, CONVERGED
             if misfit > 100 * left.norms[0] or goal == EPSILON:  # the two sides disagree about the value
                 break
