@@ -167,6 +167,32 @@ async def test_a_weakly_coupled_jordan_block_is_right_or_not_claimed(rtol):
         assert not result or result.values[0] == pytest.approx(2, rel=1e-6)
 
 
+def weak_jordan_block(rng, size, coupling):
+    """At 2, and ahead of values that aren't normal either."""
+    matrix = np.diag(np.r_[np.full(size, 2.0), rng.uniform(-1, 1, 30)])
+    matrix[range(size - 1), range(1, size)] = coupling
+    matrix[:-2, -2:] += rng.normal(size=(len(matrix) - 2, 2))
+    rotation = np.linalg.qr(rng.normal(size=matrix.shape)).Q
+    return rotation @ matrix @ rotation.T
+
+
+@pytest.mark.parametrize(("k", "guessed"), [(1, True), (2, False)])
+async def test_a_tight_rtol_holds_for_a_weakly_coupled_jordan_block(k, guessed):
+    for seed in range(6):
+        matrix = weak_jordan_block(np.random.default_rng(seed), 20, 1e-7)
+        v0 = np.ones(len(matrix)) if guessed else None
+        result = await find(matrix, k, "largest", v0=v0, rtol=1e-10, maxiter=600)
+        assert not result or result.values == pytest.approx(2, rel=1e-8)
+
+
+@pytest.mark.parametrize(("k", "guessed"), [(1, False), (1, True), (2, False), (2, True)])
+async def test_the_errors_hold_for_a_very_weakly_coupled_jordan_block(k, guessed):
+    for seed in range(6):
+        matrix = weak_jordan_block(np.random.default_rng(seed), 12, 1e-8)
+        result = await find(matrix, k, "largest", v0=np.ones(len(matrix)) if guessed else None)
+        assert result and (np.abs(result.values - 2) <= result.errors).all()
+
+
 async def test_a_defective_value_is_not_claimed():
     result = await find(np.eye(6) + np.eye(6, k=1), 3, "largest")
     assert not result and "too sensitive" in result.reason

@@ -23,6 +23,7 @@ RIVALS = 4
 FINEST_RESIDUAL = 1e-13
 LEFT_ACCURACY = 1e-3
 LOOSE_RTOL = 1e-6
+DEFECTIVE_MARGIN = 10  # a value that was split from a Jordan block is off by several estimates
 
 _BASIS_SIZES = (40, 160, 640)  # for one value; each is tried when the one before stalls
 _BASIS_PER_VALUE = 3  # for each further one
@@ -126,6 +127,19 @@ class ArnoldiRuns:
         of_a_zero = np.maximum(_ERROR_OF_A_ZERO * pairs.sizes, least * (magnitudes <= least))
         of_a_zero = np.minimum(of_a_zero, np.where(magnitudes <= zero, zero, 1e-4 * zero))
         return np.asarray(np.maximum(max(rtol, min(100 * rtol, 1e-6)) * magnitudes, of_a_zero))
+
+
+def hidden_error(misfit: float, residual_norm: float) -> float:
+    """Of a Jordan block so weakly coupled that it shows in a left vector's misfit, and not in the cosine.
+
+    A normal matrix's misfit equals its right residual, so only the excess counts.
+    """
+    return DEFECTIVE_MARGIN * max(misfit - residual_norm, 0.0)
+
+
+def bearable_misfit(bearable_error: float, residual_norm: float) -> float:
+    """The most whose hidden error is bearable."""
+    return float(min(residual_norm + bearable_error / DEFECTIVE_MARGIN, bearable_error))
 
 
 def schur_vectors(state: State, rows: int) -> Array:

@@ -19,6 +19,8 @@ from peermv.drivers.eigen.arnoldi_runs import (
     LOOSE_RTOL,
     RIVALS,
     ArnoldiRuns,
+    bearable_misfit,
+    hidden_error,
     schur_vectors,
 )
 from peermv.drivers.eigen.pairs import Eigenproblem, Pairs, norm
@@ -101,10 +103,12 @@ class _SingleSearch:
                 return bound, SENSITIVE
         is_excused = self._problem.rtol > LOOSE_RTOL and await self._runs.compute(8, self._is_normal)
         negligible = bearable if is_excused else self._arnoldi.negligible_misfits(right)[0]
-        z, cause = await self._left_vector(value, x, negligible, bearable)
+        z, cause = await self._left_vector(value, x, negligible, bearable_misfit(bearable, right.norms[0]))
         if z is None:
             return math.inf, cause
         error = await self._runs.compute(2, partial(self._arnoldi.error, right.norms[0], x, z))
+        misfit = await self._runs.compute(1, partial(self._left_misfit, value, z))
+        error = max(error, hidden_error(misfit, right.norms[0]))
         return max(error, abs(value - abs(value))) if self._perron else error, SENSITIVE
 
     async def _left_vector(
@@ -122,7 +126,7 @@ class _SingleSearch:
         enough = max(LEFT_ACCURACY * min(misfits[0], abs(value)), negligible)  # of a misfit ÷ its cosine
 
         def allowed(z: Array) -> float:
-            """A misfit beyond the bearable error could hide the weak coupling of a Jordan block."""
+            """A misfit beyond the `bearable` one could hide the weak coupling of a Jordan block."""
             return min(float(enough * abs(z @ x)), bearable)
 
         for z, misfit in zip(guesses, misfits, strict=True):

@@ -11,7 +11,14 @@ import numpy as np
 from peermv.arrays import Array
 from peermv.drivers.causes import SENSITIVE, UNCONFIRMED
 from peermv.drivers.checked_runs import CheckedRuns
-from peermv.drivers.eigen.arnoldi_runs import FINEST_RESIDUAL, LEFT_ACCURACY, ArnoldiRuns
+from peermv.drivers.eigen.arnoldi_runs import (
+    DEFECTIVE_MARGIN,
+    FINEST_RESIDUAL,
+    LEFT_ACCURACY,
+    ArnoldiRuns,
+    bearable_misfit,
+    hidden_error,
+)
 from peermv.drivers.eigen.pairs import Pairs, norm
 from peermv.drivers.eigen.subspaces import Locked, mixture
 from peermv.matrices.summary import MatrixSummary
@@ -19,8 +26,7 @@ from peermv.solvers.monitor import CONVERGED, MAXITER
 from peermv.solvers.restarts import nearest_first
 from peermv.solvers.ritz import MAX_EIGENPAIRS
 
-_GOALS = (1e-7, FINEST_RESIDUAL)
-_DEFECTIVE_MARGIN = 10  # a value that rounding split from a Jordan block is off by several estimates
+_FIRST_GOAL = 1e-7
 
 
 class LeftVectors:
@@ -38,7 +44,9 @@ class LeftVectors:
             errors = await self._runs.compute(products, partial(estimate, guess))
             if np.isfinite(errors).all():
                 return errors, SENSITIVE
-        for goal in _GOALS:
+        needed = float(self._arnoldi.bearable_errors(right).min() / DEFECTIVE_MARGIN / 4)
+        scale = max(float(np.abs(right.values).min()), self._arnoldi.least_scale)
+        for goal in (min(_FIRST_GOAL, max(needed / scale, FINEST_RESIDUAL)), FINEST_RESIDUAL):
             left, cause = await self._subspace(goal, basis, right)
             if cause != CONVERGED:
                 return errors, cause
@@ -80,15 +88,18 @@ class LeftVectors:
         """
         arnoldi, errors = self._arnoldi, np.full(len(right.values), math.inf)
         dual, negligible = self._dual(right, left), arnoldi.negligible_misfits(right)
+        bearable = arnoldi.bearable_errors(right)
         dual = arnoldi.penalties.restored(right.values, dual, arnoldi.transposed_product)
         for at, (value, x, z) in enumerate(zip(right.values, right.vectors.T, dual.T, strict=True)):
             z /= np.linalg.norm(z)
             misfit, skew = (arnoldi.transposed_product(one) - value * one for one in (z, x.conj()))
             enough = max(LEFT_ACCURACY * min(norm(skew), abs(value)), negligible[at]) * abs(z @ x)
-            if norm(misfit) < enough:
-                errors[at] = arnoldi.error(right.norms[at], x, z)
+            if norm(misfit) < min(enough, bearable_misfit(bearable[at], right.norms[at])):
+                errors[at] = max(
+                    arnoldi.error(right.norms[at], x, z), hidden_error(norm(misfit), right.norms[at])
+                )
             elif is_finest and norm(misfit - left @ (left.conj().T @ misfit)) < enough:
-                errors[at] = _DEFECTIVE_MARGIN * max(arnoldi.error(right.norms[at], x, z), norm(misfit))
+                errors[at] = DEFECTIVE_MARGIN * max(arnoldi.error(right.norms[at], x, z), norm(misfit))
         return errors
 
     def _dual(self, right: Pairs, left: Array) -> Array:
