@@ -159,6 +159,19 @@ async def test_rounding_is_borne_even_where_it_outweighs_a_value(base, noise, un
     assert_values(await find(matrix, 2, "smallest", maxiter=300), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("size", [2, 6, 40])
+@pytest.mark.parametrize("coupling", [1e-6, 3e-5, 1e-4])
+@pytest.mark.parametrize("k", [1, 2])
+async def test_a_jordan_block_hidden_in_a_symmetric_matrix_is_not_rounding(size, coupling, k):
+    rng = np.random.default_rng(size)
+    jordan = 2 * np.eye(size) + coupling * np.eye(size, k=1)
+    turn = np.linalg.qr(rng.normal(size=(size + 30, size + 30))).Q
+    matrix = turn @ sp.block_diag([jordan, np.diag(rng.uniform(-1, 1, 30))]).toarray() @ turn.T
+    result = await find(matrix, k, "largest", maxiter=1000)
+    assert result or size > 2 or coupling > 1e-5
+    assert not result or (np.abs(result.values - 2) <= np.minimum(result.errors, 2e-5)).all()
+
+
 async def test_a_great_shift_does_not_hide_asymmetry():
     assert_values(await find(np.array([[1e5, 1], [-1, 1e5]]), 1, "largest"), [1e5 + 1j], rtol=1e-9)
 

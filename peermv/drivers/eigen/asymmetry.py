@@ -17,6 +17,8 @@ SKEWED = (
 
 _DEVIATIONS = 5  # that a random sum stays within
 _DRIFT_PER_SQUARE = 4  # as for convection in the plane
+_CLUSTER_STEPS = 5
+_CLUSTER_WIDTH = 10  # in couplings
 _DRIFT_OF_ROUNDING = 0.1  # of the random sum; that of real rounding is far less
 
 
@@ -43,3 +45,20 @@ def shift_beyond_rounding(summary: MatrixSummary, value: float, vector: Array) -
     rough = vector * np.random.default_rng(0).choice([-1.0, 1.0], len(vector))
     drift = _DRIFT_PER_SQUARE * norm(skew_product(summary, rough) / np.sqrt(summary.row_sizes)) ** 2
     return float(max(direct - _DEVIATIONS * random_sum, drift - _DRIFT_OF_ROUNDING * random_sum, 0.0))
+
+
+def shift_within_cluster(summary: MatrixSummary, value: float, vector: Array) -> float:
+    """The strongest coupling along the skew part's path from a vector, while that stays among close values.
+
+    There it acts in full, however little it does to the vector itself. Rounding leaves at the first step.
+    """
+    skew, shift = skew_product(summary, vector), 0.0
+    for _ in range(_CLUSTER_STEPS):
+        if not (length := norm(skew)):
+            break
+        vector = skew / length
+        skew = skew_product(summary, vector)
+        if norm(hermitian_product(summary, vector) - value * vector) > _CLUSTER_WIDTH * norm(skew):
+            break
+        shift = max(shift, norm(skew))
+    return shift

@@ -1,5 +1,6 @@
 """Eigenpairs of a matrix that is Hermitian, or would be but for the rounding of its entries."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,13 @@ from peermv.arrays import EPSILON, Array
 from peermv.coordinator.run_order import RunOrder
 from peermv.drivers.causes import DROWNED, UNCONFIRMED
 from peermv.drivers.checked_runs import PEERS_SHARE, CheckedRuns
-from peermv.drivers.eigen.asymmetry import SKEWED, hermitian_product, shift_beyond_rounding, skew_product
+from peermv.drivers.eigen.asymmetry import (
+    SKEWED,
+    hermitian_product,
+    shift_beyond_rounding,
+    shift_within_cluster,
+    skew_product,
+)
 from peermv.drivers.eigen.pairs import Eigenproblem, Pairs, measured, norm, pairs_in
 from peermv.drivers.eigen.penalties import PenaltyRows
 from peermv.drivers.runner import Runner, solve_times
@@ -38,13 +45,16 @@ async def hermitian_pairs(runs: CheckedRuns, problem: Eigenproblem) -> tuple[Pai
     if cause != CONVERGED or not _is_skewed(problem.summary):
         return pairs, cause
 
-    def shift(value: float, vector: Array) -> float:
-        length = norm(vector)  # 1 without a mass matrix
-        return length**2 * shift_beyond_rounding(problem.summary, value / length**2, vector / length)
+    def shifts_by(estimate: Callable[[MatrixSummary, float, Array], float]) -> Array:
+        squares = np.array([norm(vector) ** 2 for vector in pairs.vectors.T])  # 1 without a mass matrix
+        unit_pairs = zip(pairs.values / squares, (pairs.vectors / np.sqrt(squares)).T, strict=True)
+        return np.asarray(squares * [estimate(problem.summary, *pair) for pair in unit_pairs])
 
-    shifts = await runs.compute(
-        6 * problem.count, lambda: np.fromiter(map(shift, pairs.values, pairs.vectors.T), float)
+    within = await runs.compute(6 * problem.count, partial(shifts_by, shift_within_cluster))
+    shifts = np.maximum(
+        within, await runs.compute(6 * problem.count, partial(shifts_by, shift_beyond_rounding))
     )
+    pairs = replace(pairs, errors=pairs.errors + 2 * within)
     bearable = (
         max(problem.rtol, _ROUNDING_OF_A_VALUE) * np.abs(pairs.values) + RELATIVE_ROUNDING * pairs.sizes
     )
