@@ -172,6 +172,17 @@ async def test_a_jordan_block_hidden_in_a_symmetric_matrix_is_not_rounding(size,
     assert not result or (np.abs(result.values - 2) <= np.minimum(result.errors, 2e-5)).all()
 
 
+@pytest.mark.parametrize("penalty", [1e7, 1e8])
+async def test_the_rounding_of_a_tie_spares_a_vector_that_hardly_moves_it(penalty):
+    tie = np.eye(30)[2] - np.eye(30)[-3]
+    matrix = chain(30).toarray() + penalty * np.outer(tie, tie)
+    matrix[2, -3] *= 1 + 1e-7
+    matrix[-3, 2] *= 1 - 1e-7
+    result = await eigen(MemoryRunner(matrix, 1), k=3, which="smallest", maxiter=300)
+    assert result, result.reason
+    assert result.errors[1] < 1e-8  # the odd mode, which is at rest at both ends of the tie
+
+
 async def test_a_great_shift_does_not_hide_asymmetry():
     assert_values(await find(np.array([[1e5, 1], [-1, 1e5]]), 1, "largest"), [1e5 + 1j], rtol=1e-9)
 

@@ -51,8 +51,12 @@ def shift_within_cluster(summary: MatrixSummary, value: float, vector: Array) ->
     """The strongest coupling along the skew part's path from a vector, while that stays among close values.
 
     There it acts in full, however little it does to the vector itself. Rounding leaves at the first step.
+    But a chain hides its coupling only by a factor of its length, so what lies behind a fainter link, such as
+    the rounding of a penalty that the vector hardly moves, doesn't count.
     """
     skew, shift = skew_product(summary, vector), 0.0
+    weights = np.sqrt(summary.row_sizes)
+    reach = len(vector) * norm(vector * weights) * norm(skew / weights)
     for _ in range(_CLUSTER_STEPS):
         if not (length := norm(skew)):
             break
@@ -61,4 +65,4 @@ def shift_within_cluster(summary: MatrixSummary, value: float, vector: Array) ->
         if norm(hermitian_product(summary, vector) - value * vector) > _CLUSTER_WIDTH * norm(skew):
             break
         shift = max(shift, norm(skew))
-    return shift
+    return min(shift, reach)
