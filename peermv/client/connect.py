@@ -91,7 +91,7 @@ def local(
             on_computing=start_faults,
             is_peer_due=schedule.is_peer_due,
             peers_vanish=schedule.leave_silently,
-            seed=whole_number("seed", seed),
+            seed=seed,
         )
         return Network(bridge, node, setting, cleanup.pop_all())
 
