@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -87,7 +87,7 @@ class MatrixSummary:
     def product(self, x: Array) -> Array:
         x = self._operand(x, self.source.dtype)
         if self._repays_halving:
-            return np.concatenate(self._of_halves(lambda _, block: block @ x))
+            return np.concatenate(self._of_halves(partial(_product, x=x)))
         return self._by_rows(_product, x)
 
     def adjoint_product(self, y: Array) -> Array:
@@ -324,12 +324,11 @@ def transposed_terms(_: slice, block: Csr, y: Array) -> Terms:
     """A block's part of Aᵀ y, in a time that doesn't grow with the columns that it leaves alone."""
     widest = max(2 * block.nnz, BLOCK_ENTRIES)
     if block.shape[1] <= max(widest, 2 * block.shape[0]):
-        return slice(0, block.shape[1]), block.T @ y
+        return slice(0, block.shape[1]), _transposed(block) @ y
     first, last = (int(block.indices.min()), int(block.indices.max()) + 1) if block.nnz else (0, 1)
     if last - first <= widest:
-        return slice(first, last), csr_view(
-            block.data, block.indices - first, block.indptr, last - first
-        ).T @ y
+        narrowed = csr_view(block.data, block.indices - first, block.indptr, last - first)
+        return slice(first, last), _transposed(narrowed) @ y
     return block.indices, (np.repeat(y, np.diff(block.indptr), axis=0).T * block.data).T
 
 
