@@ -6,7 +6,7 @@ normal matrices make that cosine tiny, and then numbers far from any eigenvalue 
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -101,20 +101,20 @@ class _SingleSearch:
             bound = await self._runs.compute(1, partial(self._perron_bound, value, x))
             if bound <= bearable:
                 return bound, SENSITIVE
-        is_excused = self._problem.rtol > LOOSE_RTOL and await self._runs.compute(8, self._is_normal)
+        is_excused = self._problem.rtol > LOOSE_RTOL and await self._runs.compute(8, lambda: self._is_normal)
         negligible = bearable if is_excused else self._arnoldi.negligible_misfits(right)[0]
-        z, cause = await self._left_vector(value, x, negligible, bearable_misfit(bearable, right.norms[0]))
+        most = bearable_misfit(bearable, right.norms[0])
+        z, misfit, cause = await self._left_vector(value, x, negligible, most)
         if z is None:
             return math.inf, cause
         error = await self._runs.compute(2, partial(self._arnoldi.error, right.norms[0], x, z))
-        misfit = await self._runs.compute(1, partial(self._left_misfit, value, z))
         error = max(error, hidden_error(misfit, right.norms[0]))
         return max(error, abs(value - abs(value))) if self._perron else error, SENSITIVE
 
     async def _left_vector(
         self, value: complex, x: Array, negligible: float, bearable: float
-    ) -> tuple[Array | None, str]:
-        """One that is accurate enough to give the true cosine with x, or else why there is none."""
+    ) -> tuple[Array | None, float, str]:
+        """One that is accurate enough to give the true cosine with x and its misfit, or why there is none."""
         # These serve normal matrices, complex symmetric ones, and those whose columns all have one sum.
         guesses = [
             x.conj(),
@@ -131,23 +131,24 @@ class _SingleSearch:
 
         for z, misfit in zip(guesses, misfits, strict=True):
             if misfit < allowed(z):
-                return z, CONVERGED
+                return z, misfit, CONVERGED
         z = guesses[0] if self._left is None else self._left
         for _ in range(_ROUNDS):
             if not self._runs.may_go_on:
-                return None, MAXITER
+                return None, math.inf, MAXITER
             goal = max(float(allowed(z) / 4 / max(abs(value), self._arnoldi.least_scale)), EPSILON)
             left, cause = await self._iterate(goal, z, target=value, transposed=True)
             if cause not in (CONVERGED, UNCONFIRMED):
-                return None, cause
+                return None, math.inf, cause
             z = self._left = left.vectors[:, 0]
             misfit = await self._runs.compute(1, partial(self._left_misfit, value, z))
             if misfit < allowed(z):
-                return z, CONVERGED
+                return z, misfit, CONVERGED
             if misfit > 100 * left.norms[0] or goal == EPSILON:  # the two sides disagree about the value
                 break
-        return None, SENSITIVE
+        return None, math.inf, SENSITIVE
 
+    @cached_property
     def _is_normal(self) -> bool:
         """Whether A Aᴴ v = Aᴴ A v within each row's rounding. Then any residual bounds the value's error."""
         summary, size = self._summary, self._summary.size
