@@ -375,7 +375,7 @@ def test_a_disk_that_fills_up_gives_an_error(monkeypatch, when):
         (job or net.submit("solve", A, b=B)).result()
 
 
-@pytest.mark.parametrize("seed", [*range(10), 301, 1993])
+@pytest.mark.parametrize("seed", [*range(11), 301, 1993])
 def test_seeded_strikes_on_coordinators_and_standbys(seed, caplog):
     caplog.set_level(logging.INFO)
     assert run_detached_schedule(seed, print)["faults"]

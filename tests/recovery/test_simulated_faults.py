@@ -21,7 +21,7 @@ def solve(peers, network=LINKS, faults=None, matrix=A, method="contiguous", **op
         return D.report()
 
 
-@pytest.mark.parametrize("seed", [*range(49), 67, 997])
+@pytest.mark.parametrize("seed", [*range(50), 67, 997])
 def test_a_schedule_of_faults_ends_in_a_right_answer(seed):
     """Replay one with `python benchmarks/soak.py --seed N --only ordinary`."""
     assert run_schedule(seed)["recoveries"] >= 1
